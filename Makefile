@@ -3,9 +3,11 @@ VENV ?= .venv
 PYTHON ?= $(shell python3 tools/find_python.py)
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
-PYTEST := JAX_PLATFORMS=cpu $(BIN)/python -m pytest -q --nbval -n 2 --dist loadscope
+PINS ?= --constraint constraints.txt
+PYTEST = JAX_PLATFORMS=cpu $(BIN)/python -m pytest -q --nbval -n 2 --dist loadscope
 
-.PHONY: lab progress test lint modules lessons exercises record
+.PHONY: lab progress site test lint modules lessons exercises record
+.PHONY: test-oldest test-newest test-no-libtpu test-hosts test-installs
 
 lab: $(READY)
 	$(BIN)/flashlib lab
@@ -13,10 +15,30 @@ lab: $(READY)
 progress: $(READY)
 	@$(BIN)/flashlib progress || test $$? = 1  # 1 says only that some are left
 
+site: $(READY)
+	$(BIN)/python -m tools.site site
+
 # The second run is the course as a machine without the TPU compiler gets it.
 test: $(READY)
 	$(PYTEST) tests notebooks solutions
 	FLASHLIB_COMPILER=off $(PYTEST) notebooks solutions
+
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest PYTHON="$$(python3 tools/find_python.py 3.11)"
+
+# With no pins, and made anew each time, so that a new release of anything shows.
+test-newest:
+	rm -rf .venv-newest
+	$(MAKE) test VENV=.venv-newest PINS=
+
+test-no-libtpu: BIN := .venv-no-libtpu/bin
+test-no-libtpu:
+	$(MAKE) .venv-no-libtpu/.ready VENV=.venv-no-libtpu
+	$(BIN)/python -m pip uninstall --quiet --yes libtpu
+	$(PYTEST) notebooks solutions
+
+test-hosts test-installs: test-%: $(READY)
+	$(BIN)/python -m pytest -v rehearsals/test_$*.py
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -41,5 +63,5 @@ $(BIN)/pip:
 	"$(PYTHON)" -m venv $(VENV)
 
 $(READY): pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet $(PINS) --editable ".[dev]"
 	touch $@

@@ -17,7 +17,7 @@ LESSON_MODULES = [
     "recompute",
     "pallas_backward",
 ]
-LAYERS = [*LESSON_MODULES, "kernels", "api", "measure", "classroom"]
+LAYERS = ["host", *LESSON_MODULES, "kernels", "api", "measure", "classroom"]
 
 
 def test_importing_is_light_and_keeps_libtpu_off_the_network():

@@ -17,13 +17,13 @@ def cells(tag: str) -> dict[str, tuple[str, str]]:
     """By exercise: its notebook's imports, and the source of its cell with this tag."""
     found = {}
     for path in sorted(SOLUTIONS.glob("*.ipynb")):
-        code = [
+        _setup, imports, *code = [
             cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"
         ]
         for cell in code:
             if tag in cell.metadata.get("tags", []):
                 (name,) = definitions(cell.source)
-                found[name] = (code[0].source, cell.source)
+                found[name] = (imports.source, cell.source)
     return found
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import nbformat
 
+from flashlib.classroom.sharing import first_cell
 from tools.lessons import ROOT, normalise
 
 UNWRITTEN = "    raise NotImplementedError"
@@ -37,6 +38,8 @@ def exercise_from(solution: Any) -> Any:
             head, body = split_function(cell.source)
             has_starter = "starter" in tags
             cell.source = "\n".join([*head, UNREAD, *body] if has_starter else [*head, UNWRITTEN])
+        if first_cell.TAG in tags:
+            cell.metadata["tags"] = tags
         if cell.cell_type == "code":
             cell.outputs, cell.execution_count = [], None
         cells.append(cell)

@@ -1,4 +1,7 @@
-"""Print the path of the newest Python that constraints.txt supports. Runs on older Pythons too."""
+"""Print the path of the newest Python that constraints.txt supports. Runs on older Pythons too.
+
+python3 tools/find_python.py [3.11]     # with an argument, that version alone
+"""
 
 from __future__ import annotations
 
@@ -41,5 +44,12 @@ def newest(pythons: list[str]) -> str:
     return max(usable, key=lambda python: versions[python])
 
 
+def exactly(name: str) -> str:
+    found = [python for python in candidates() if f"3.{version(python)[0]}" == name]
+    if not found:
+        raise SystemExit(f"this needs Python {name} with its venv module; install it")
+    return found[0]
+
+
 if __name__ == "__main__":
-    print(newest(candidates()))
+    print(exactly(sys.argv[1]) if sys.argv[1:] else newest(candidates()))

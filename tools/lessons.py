@@ -14,6 +14,7 @@ from typing import Any
 import nbclient
 import nbformat
 
+from flashlib.classroom.sharing import first_cell
 from flashlib.measure import has_compiler, recorded
 
 ROOT = Path(__file__).parents[1]
@@ -38,6 +39,14 @@ def normalise(notebook: Any) -> None:
                 output.get("data", {}).pop(WIDGET, None)
 
 
+def renew_first_cell(notebook: Any) -> None:
+    """Every notebook has the same one, under its title."""
+    title, *rest = (c for c in notebook.cells if first_cell.TAG not in c.metadata.get("tags", []))
+    tags = [first_cell.TAG, "nbval-ignore-output"]
+    setup = nbformat.v4.new_code_cell(first_cell.INSTALLED, metadata={"tags": tags})
+    notebook.cells = [title, setup, *rest]
+
+
 def _is_progress(output: Any) -> bool:
     data = output.get("data", {})
     return WIDGET in data and "image/png" not in data
@@ -45,6 +54,7 @@ def _is_progress(output: Any) -> bool:
 
 def run(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
+    renew_first_cell(notebook)
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder) / f"{path.stem}{'_solutions' * (path.parent.name == 'solutions')}.json"
         environment = os.environ | {"FLASHLIB_RECORD": str(draft), "JAX_PLATFORMS": "cpu"}

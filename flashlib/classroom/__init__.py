@@ -1,10 +1,15 @@
 """What the lessons need beside the algorithm: examples, tables, figures and widgets."""
 
-from flashlib.classroom import figures
-from flashlib.classroom.examples import agree, random_head
-from flashlib.classroom.scoring import scoreboard
-from flashlib.classroom.tables import Table, comparison_table, listing
-from flashlib.classroom.widgets import explore
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flashlib.classroom import figures
+    from flashlib.classroom.examples import agree, random_head
+    from flashlib.classroom.results.files import save_results
+    from flashlib.classroom.scoring import scoreboard
+    from flashlib.classroom.tables import Table, comparison_table, listing
+    from flashlib.classroom.widgets import explore
 
 __all__ = [
     "Table",
@@ -14,5 +19,23 @@ __all__ = [
     "figures",
     "listing",
     "random_head",
+    "save_results",
     "scoreboard",
 ]
+_HOMES = {
+    "examples": ("agree", "random_head"),
+    "results.files": ("save_results",),
+    "scoring": ("scoreboard",),
+    "tables": ("Table", "comparison_table", "listing"),
+    "widgets": ("explore",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use: the set-up and the doctor live here, and must run without JAX."""
+    if name == "figures":
+        return importlib.import_module(f"{__name__}.figures")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,9 +1,14 @@
-"""The `flashlib` command."""
+"""The `flashlib` command. Each part is imported only when it runs, so `doctor` needs no JAX."""
+
+from __future__ import annotations
 
 import argparse
+import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+
+Options = argparse.Namespace
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -12,83 +17,116 @@ def build_parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True)
 
-    about = "copy the course, overwriting nothing, and open the copy in JupyterLab"
-    lab = commands.add_parser("lab", help=about, description=about)
-    lab.add_argument(
-        "directory",
-        nargs="?",
-        type=Path,
-        default=Path("my-course"),
-        metavar="DIR",
-        help="where your copy lives (default: my-course)",
-    )
-    lab.add_argument("--copy-only", action="store_true", help="do not open it")
+    def command(run: Callable[[Options], int]) -> Callable[..., object]:
+        subparser = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        subparser.set_defaults(run=run)
+        return subparser.add_argument
 
-    about = "HBM and time of every version: measured on an attached TPU or GPU, else estimated"
-    compare = commands.add_parser("compare", help=about, description=about)
-    compare.add_argument("--chip", default="v5e", help="the chip to estimate: v5e (default) or v6e")
-    compare.add_argument(
-        "--lengths", nargs="+", type=int, metavar="N", help="default: 512 to 131072"
-    )
-    compare.add_argument("--fresh", action="store_true", help="compile even what is recorded")
-    compare.add_argument(
-        "--json", type=Path, metavar="FILE", help="also save the figures in a new file"
-    )
+    def take_the_copy(add: Callable[..., object]) -> None:
+        about = "where your copy lives (default: my-course)"
+        add("directory", nargs="?", type=Path, default=Path("my-course"), metavar="DIR", help=about)
 
-    about = "run your exercises under nbval, and list those that are left"
-    progress = commands.add_parser("progress", help=about, description=about)
-    progress.add_argument(
-        "directory",
-        nargs="?",
-        type=Path,
-        default=Path("my-course"),
-        metavar="DIR",
-        help="your copy",
-    )
+    take_the_copy(add := command(lab))
+    add("--copy-only", action="store_true", help="do not open it")
+    add("--ip", default="127.0.0.1", help="the address to listen on (default: this machine only)")
 
-    about = "mark notebooks. This runs their code, and is no sandbox"
-    grade = commands.add_parser("grade", help=about, description=about)
-    grade.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="notebooks, or folders")
-    grade.add_argument("--csv", type=Path, metavar="FILE", help="also write a table of verdicts")
-    grade.add_argument(
-        "--timeout",
-        type=float,
-        default=30,
-        metavar="S",
-        help="for one statement or check (default: 30)",
-    )
-    grade.add_argument(
-        "--memory", type=int, default=4000, metavar="MB", help="for one notebook (default: 4000)"
-    )
+    take_the_copy(command(progress))
+
+    add = command(compare)
+    add("--chip", help="the chip to estimate: v5e (default) or v6e")
+    add("--lengths", nargs="+", type=int, metavar="N", help="default: 512 to 131072")
+    add("--fresh", action="store_true", help="compile even what is recorded")
+    add("--json", type=Path, metavar="FILE", help="also save the results in a new file")
+    add("--load", nargs="+", type=Path, metavar="FILE", help="report on saved results instead")
+    add("--plot", type=Path, metavar="FILE", help="a new PNG for --load (default: comparison.png)")
+
+    add = command(export)
+    add("directory", type=Path, metavar="DIR", help="where to write them")
+    add("--repo", metavar="OWNER/NAME", help="install from this GitHub repository, with badges")
+    add("--branch", help="the branch or tag of --repo (default: main)")
+    add("--no-solutions", action="store_true", help="leave the solutions out")
+    add("--workshop", metavar="FIRST-LAST", help="join lessons and their exercises, as in 01-07")
+
+    add = command(grade)
+    add("paths", nargs="+", type=Path, metavar="PATH", help="notebooks, or folders")
+    add("--csv", type=Path, metavar="FILE", help="also write a table of verdicts")
+    add("--timeout", type=float, default=30, metavar="S", help="for one step (default: 30)")
+    add("--memory", type=int, default=4000, metavar="MB", help="for one notebook (default: 4000)")
+
+    command(doctor)
     return parser
 
 
-def run(options: argparse.Namespace) -> int:
-    """Each command is imported only now, so that `--help` does not wait for JAX."""
-    if options.command == "lab":
-        from flashlib.classroom.lab import lab
+def lab(options: Options) -> int:
+    """Copy the course, overwriting nothing, and open the copy in JupyterLab."""
+    from flashlib.classroom.sharing import course, lab
 
-        return lab(options.directory, options.copy_only)
-    if options.command == "progress":
-        from flashlib.classroom.progress import progress
+    course.hand_out(course.notebooks(), options.directory)
+    return 0 if options.copy_only else lab.serve(options.directory, options.ip)
 
-        return progress(options.directory)
-    if options.command == "grade":
-        from flashlib.classroom.grading.report import grade
-        from flashlib.classroom.grading.supervisor import Limits
 
-        grade(options.paths, options.csv, Limits(options.timeout, options.memory))
-    else:
-        from flashlib.classroom.results import print_comparison
+def progress(options: Options) -> int:
+    """Run your exercises under nbval, and list those that are left."""
+    from flashlib.classroom import progress
 
-        print_comparison(options.chip, options.lengths, options.fresh, options.json)
+    return progress.progress(options.directory)
+
+
+def compare(options: Options) -> int:
+    """HBM and time of every version: measured on an attached TPU or GPU, else estimated."""
+    if options.load and (options.chip or options.lengths or options.fresh or options.json):
+        raise ValueError("--load reports on files as they are; pass it alone, or with --plot")
+    if options.plot and not (options.load and options.plot.suffix.lower() == ".png"):
+        raise ValueError("--plot names the picture of --load; pass both, and end its name in .png")
+    for flag, path in (("--json", options.json), ("--plot", options.plot)):
+        if path and path.exists():
+            raise FileExistsError(f"{path} exists already; name a new file for {flag}")
+        if path and not path.parent.is_dir():
+            raise OSError(f"{path.parent} is not a folder; make it, or name another for {flag}")
+
+    from flashlib.classroom.results import comparing, pooling
+
+    if options.load:
+        return pooling.pool(options.load, options.plot or Path("comparison.png"))
+    comparing.print_comparison(options.chip or "v5e", options.lengths, options.fresh, options.json)
     return 0
+
+
+def export(options: Options) -> int:
+    """Write notebooks for Colab and Kaggle that need nothing but themselves."""
+    from flashlib.classroom.sharing import export
+    from flashlib.classroom.sharing.repository import Repository
+
+    repository = None
+    if options.repo is not None:
+        repository = Repository.holding(options.directory, options.repo, options.branch or "main")
+    elif options.branch:
+        raise ValueError("--branch is a branch of --repo; pass that too")
+    export.export(options.directory, repository, not options.no_solutions, options.workshop)
+    return 0
+
+
+def grade(options: Options) -> int:
+    """Mark notebooks. This runs their code, and is no sandbox."""
+    from flashlib.classroom.grading import report, supervisor
+
+    report.grade(options.paths, options.csv, supervisor.Limits(options.timeout, options.memory))
+    return 0
+
+
+def doctor(options: Options) -> int:
+    """Say what is installed and attached, what is wrong, and what mends it."""
+    from flashlib.classroom.setup import doctor
+
+    return doctor.doctor()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take ≥, or any name
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
-        return run(options)
+        return options.run(options)
     except (ValueError, OSError) as error:
         print(f"flashlib {options.command}: {error}", file=sys.stderr)
         return 2

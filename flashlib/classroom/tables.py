@@ -63,6 +63,13 @@ class Table:
         )
 
 
+def terminal() -> rich.console.Console:
+    console = rich.console.Console(highlight=False, markup=False)
+    if not console.is_terminal:
+        console.width = 140
+    return console
+
+
 def describe(rows: Sequence[Row]) -> str:
     """The workload and the source that a table's rows share."""
     w = rows[0].workload

@@ -4,18 +4,11 @@ import contextlib
 import functools
 import hashlib
 import json
-import os
 import uuid
 from importlib import metadata
 from pathlib import Path
 
-import platformdirs
-
 from flashlib.measure.report import Report
-
-
-def directory() -> Path:
-    return Path(os.environ.get("FLASHLIB_CACHE") or platformdirs.user_cache_dir("flashlib-course"))
 
 
 def key(*parts: object) -> str:

@@ -31,7 +31,7 @@ def run(
     """Time `fn` on `device`, by default JAX's first. Stand-ins from `shaped` get random values."""
     check_arrays(args)
     fn, device = without_interpreter(fn), device or jax.local_devices()[0]
-    here = jax.sharding.SingleDeviceSharding(device)
+    here = jax.device_put(0, device).sharding
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here) for x in args]
     options = compiler_options(vmem_mib) if device.platform == "tpu" else {}
     traced = jax.jit(fn).trace(*shapes)

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import cloudpickle
 
-from flashlib.measure import cache
+from flashlib import host
 from flashlib.measure.progress import stopwatch
 from flashlib.measure.reading import Failure
 from flashlib.measure.report import Report, Request
@@ -70,16 +70,8 @@ class Worker:
 
 
 def _environment() -> dict[str, str]:
-    # A host's TPU_ variables describe its real chips, and on Kaggle may hold a warning's text.
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("TPU_")}
-    package_root = str(Path(__file__).parents[2])
-    return inherited | {
-        "PYTHONPATH": os.pathsep.join(filter(None, [package_root, os.environ.get("PYTHONPATH")])),
-        "JAX_PLATFORMS": "cpu",
+    return host.helper_environment() | {
         "JAX_ENABLE_COMPILATION_CACHE": "false",  # a program from JAX's cache leaves no dump
-        "TPU_SKIP_MDS_QUERY": "1",
-        "TPU_ACCELERATOR_TYPE": "v5litepod-4",
-        "TPU_WORKER_HOSTNAMES": "localhost",
         "TPU_LOG_DIR": "disabled",
         "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
         "LIBTPU_INIT_ARGS": "--xla_jf_dump_to=dumps --xla_jf_dump_llo_text=true "
@@ -100,7 +92,7 @@ def stop() -> str:
 
 def ask(request: Request) -> Report:
     """The compiler's report. A worker that dies is replaced and asked again."""
-    message = (_pickled(request), cache.directory().absolute(), sys.path)
+    message = (_pickled(request), host.cache_directory().absolute(), sys.path)
     with _one_at_a_time:
         for _ in range(ATTEMPTS):
             try:

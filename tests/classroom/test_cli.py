@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from flashlib.classroom import lab
 from flashlib.classroom.cli import main
+from flashlib.classroom.sharing import lab
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +48,8 @@ def test_compare_saves_a_versioned_file_and_never_overwrites_one(tmp_path, capsy
         (["--chip", "v9"], "v5e or v6e"),
         (["--lengths", "-1"], "length=-1"),
         (["--json", "no/such.json"], "not a folder"),
+        (["--load", "a.json", "--fresh"], "pass it alone"),
+        (["--plot", "a.png"], "pass both"),
     ],
 )
 def test_compare_refuses_bad_input_before_any_work(arguments, message, capsys):

@@ -4,6 +4,7 @@ import re
 import nbformat
 import pytest
 
+from flashlib.classroom.sharing import first_cell
 from tools import lessons
 
 every_lesson = pytest.mark.parametrize(
@@ -17,6 +18,8 @@ def test_is_stored_whole_and_in_normal_form(path):
     normal = copy.deepcopy(notebook)
     lessons.normalise(normal)
     assert notebook == normal, "run `make lessons`"
+
+    assert notebook.cells[1].source == first_cell.INSTALLED, "run `make lessons`"
 
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))

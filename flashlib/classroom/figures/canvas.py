@@ -47,12 +47,14 @@ class Picture:
 
 
 def canvas(
-    title: str, height: float, widths: tuple[float, ...] = (1,), **shared: Any
+    title: str, height: float, widths: tuple[float, ...] = (1,), rows: int = 1, **shared: Any
 ) -> tuple[Figure, list[Axes]]:
-    """A figure with a row of panels. It is not pyplot's, so nothing shows it twice."""
+    """A figure with rows of panels. It is not pyplot's, so nothing shows it twice."""
     figure = Figure(figsize=(WIDTH, height), dpi=100, layout="constrained", facecolor="white")
     figure.suptitle(title, x=0.01, ha="left", fontsize=12, fontweight="bold", color=INK)
-    panels = list(figure.subplots(1, len(widths), width_ratios=widths, squeeze=False, **shared)[0])
+    panels = list(
+        figure.subplots(rows, len(widths), width_ratios=widths, squeeze=False, **shared).flat
+    )
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, panels

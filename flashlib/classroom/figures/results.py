@@ -1,5 +1,8 @@
 """Figures that set the versions of attention side by side."""
 
+import collections
+import dataclasses
+import statistics
 from collections.abc import Sequence
 from typing import Literal
 
@@ -10,7 +13,7 @@ from flashlib.classroom.figures.canvas import COLOURS, GREY, INK, Picture, canva
 from flashlib.classroom.figures.charts import Curve, Source, Unit, draw_curves, unit_ticks
 from flashlib.classroom.figures.machine import draw_roof
 from flashlib.classroom.tables import describe
-from flashlib.measure import CHIPS, Quantity, Row, format_bytes
+from flashlib.measure import CHIPS, Quantity, Row, Workload, format_bytes
 from flashlib.measure.chips import find_chip
 
 Metric = Literal["footprint", "traffic", "time"]
@@ -35,6 +38,36 @@ def draw_over_length(panel: Axes, rows: Sequence[Row], metric: Metric) -> None:
     levels = {f"HBM: {format_bytes(size)}": size for size in sizes}
     draw_curves(panel, curves, y=NAMES[metric], unit=_unit(metric), levels=levels)
     panel.set_title(describe(rows), fontsize=10, loc="left", color=GREY)
+
+
+def pooled(rows: Sequence[Row]) -> Picture:
+    """Times from any number of runs: a panel for each chip and pass, and a dot for each run."""
+    groups: dict[tuple[str, Workload], list[Row]] = collections.defaultdict(list)
+    for row in rows:
+        if row.reading.time:
+            groups[row.reading.device, dataclasses.replace(row.workload, length=1)].append(row)
+    if not groups:
+        raise ValueError("no row has a time, so there is nothing to plot")
+    title = "Every version's time; the lines pass through the median of the runs"
+    figure, panels = canvas(title, 0.4 + 4.2 * len(groups), rows=len(groups))
+    for panel, group in zip(panels, groups.values(), strict=True):
+        runs = collections.defaultdict(list)
+        for row in group:
+            runs[row.version, row.workload].append(row)
+            colour = COLOURS.get(row.version, GREY)
+            panel.plot(row.workload.length, _seconds(row), ".", color=colour, alpha=0.4)
+        draw_over_length(panel, list(map(_median, runs.values())), "time")
+    return picture(figure, "Log-log charts of time against length, for each chip and pass.")
+
+
+def _seconds(row: Row) -> float:
+    assert row.reading.time
+    return row.reading.time.value
+
+
+def _median(runs: Sequence[Row]) -> Row:
+    middle = statistics.median_low(map(_seconds, runs))
+    return next(row for row in runs if _seconds(row) == middle)
 
 
 def _unit(metric: Metric) -> Unit:

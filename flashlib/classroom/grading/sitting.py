@@ -60,11 +60,12 @@ class Sitting:
     def __init__(self, skipped: dict[str, str], note: Callable[..., None]) -> None:
         self.skipped, self.note = skipped, note
         self.namespace: dict[str, Any] = {"__name__": "__main__", "get_ipython": mock.Mock()}
+        self.cells_run = 0
         self.answers: dict[str, Any] = {}
         self.troubles: dict[str, str] = {}  # by name, why its definition did not run
 
     def statements(self, cells: list[str]) -> Iterator[Statement]:
-        for number, cell in enumerate(cells, start=1):
+        for number, cell in enumerate(cells, start=self.cells_run + 1):
             filename = f"<code cell {number}>"
             try:
                 source = TransformerManager().transform_cell(_CODE_BENEATH.sub("", cell, count=1))
@@ -78,8 +79,10 @@ class Sitting:
                 yield Statement(f"code cell {number}, line {node.lineno}", filename, node)
 
     def run(self, cells: list[str]) -> None:
+        self.namespace = dict(self.namespace)  # so that a later part rebinds no name of this one's
         exec(IMPORTS, self.namespace)
         statements = [s for s in self.statements(cells) if not s.is_stub]
+        self.cells_run += len(cells)
         early = [n for n, s in enumerate(statements) if isinstance(self.execute(s), NameError)]
         for n in early:  # its cell may have been moved above one that it needs
             if not any(statements[n].binds & later.binds for later in statements[n + 1 :]):
@@ -132,10 +135,11 @@ def main(folder: Path) -> None:
         def note(**entry: str) -> None:
             print(json.dumps(entry), file=log, flush=True)
 
-        # The notebook's own checks would only repeat ours, slowly.
-        vars(flashlib).update(check=lambda *_, **__: None, hint=lambda *_, **__: None)
+        # The notebook's own checks would only repeat ours, and its set-up might install things.
+        vars(flashlib).update(dict.fromkeys(("check", "hint", "start"), lambda *_, **__: None))
         sitting = Sitting(job["skipped"], note)
-        sitting.run(job["cells"])
+        for cells in job["parts"]:
+            sitting.run(cells)
         for name in job["exercises"]:
             note(exercise=name, verdict=sitting.verdict(name))
 

@@ -1,10 +1,12 @@
 """Finds notebooks and reads their code, however they were saved. Nothing is written to them."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 LARGEST_BYTES = 50_000_000
+_LESSON_TITLE, _EXERCISES_TITLE = re.compile(r"# \d\d\. "), re.compile(r"# Exercises \d\d: ")
 
 
 class Unreadable(ValueError):
@@ -28,8 +30,29 @@ def _is_submission(path: Path) -> bool:
     return path.suffix.lower() == ".ipynb" and path.is_file() and not is_litter
 
 
-def read_code(path: Path) -> list[str]:
-    """The source of each code cell. Outputs and metadata play no part."""
+def read_code(path: Path) -> list[list[str]]:
+    """The source of each code cell, in one part for each set of exercises.
+
+    A workshop also holds lessons. Their cells define functions with the exercises' names, which
+    are not the learner's work, so they come back empty.
+    """
+    cells = _read_cells(path)
+    prose = [source for is_code, source in cells if not is_code]
+    if not (any(map(_EXERCISES_TITLE.match, prose)) and any(map(_LESSON_TITLE.match, prose))):
+        return [[source for is_code, source in cells if is_code]]
+    parts: list[list[str]] = [[]]
+    is_lesson = False
+    for is_code, source in cells:
+        if is_code:
+            parts[-1].append("" if is_lesson else source)
+        elif _LESSON_TITLE.match(source) or _EXERCISES_TITLE.match(source):
+            is_lesson = bool(_LESSON_TITLE.match(source))
+            parts.append([])
+    return parts
+
+
+def _read_cells(path: Path) -> list[tuple[bool, str]]:
+    """Whether each cell is code, and its source. Outputs and metadata play no part."""
     try:
         if (size := path.stat().st_size) > LARGEST_BYTES:
             raise Unreadable(
@@ -42,9 +65,10 @@ def read_code(path: Path) -> list[str]:
         raise Unreadable(f"the file is truncated, or is not a notebook ({error})") from error
     try:
         is_code = {"code": True, "markdown": False, "raw": False}
-        cells = [cell for cell in notebook["cells"] if is_code[cell["cell_type"]]]
-        sources = ["".join(cell.get("source") or "") for cell in cells]
+        cells = [
+            (is_code[c["cell_type"]], "".join(c.get("source") or "")) for c in notebook["cells"]
+        ]
     except (KeyError, TypeError, AttributeError) as error:
         cure = "save it again from Jupyter"
         raise Unreadable(f"the file has no list of cells, or a damaged one; {cure}") from error
-    return [source.replace("\r\n", "\n").replace("\r", "\n") for source in sources]
+    return [(kind, re.sub(r"\r\n?", "\n", source)) for kind, source in cells]

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from flashlib import host
 from flashlib.classroom.marking.checking import EXERCISES
 
 MOST_RESTARTS = 8
@@ -30,13 +31,13 @@ class Limits:
             raise ValueError("--timeout and --memory must be more than 0")
 
 
-def mark(cells: list[str], limits: Limits) -> dict[str, str]:
+def mark(parts: list[list[str]], limits: Limits) -> dict[str, str]:
     """A verdict for every exercise."""
     verdicts: dict[str, str] = {}
     skipped: dict[str, str] = {}
     for _ in range(1 + MOST_RESTARTS):
         job = {
-            "cells": cells,
+            "parts": parts,
             "skipped": skipped,
             "exercises": [n for n in EXERCISES if n not in verdicts],
         }
@@ -60,16 +61,14 @@ def _sit(job: object, limits: Limits) -> tuple[list[dict[str, str]], str]:
         scratch.mkdir()
         log.touch()
         (folder / "job.json").write_text(json.dumps(job), encoding="utf-8")
-        search_path = filter(None, [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")])
-        # On the CPU, since only one process can hold a TPU.
-        settings = {"JAX_PLATFORMS": "cpu", "MPLBACKEND": "agg", "TMPDIR": str(scratch)}
+        settings = {"MPLBACKEND": "agg", "TMPDIR": str(scratch)}
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "flashlib.classroom.grading.sitting", name],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd=scratch,
-            env=os.environ | settings | {"PYTHONPATH": os.pathsep.join(search_path)},
+            env=host.helper_environment() | settings,
             start_new_session=True,
         )
         try:

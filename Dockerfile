@@ -1,0 +1,12 @@
+# docker build --platform linux/amd64 -t flashlib-course .
+# docker run --rm -it -p 127.0.0.1:8888:8888 -v my-course:/home/learner/my-course flashlib-course
+# Then open the address that it prints, with its token.
+FROM python:3.13-slim
+COPY . /opt/course
+RUN pip install --no-cache-dir --constraint /opt/course/constraints.txt /opt/course \
+    && useradd --create-home learner
+USER learner
+WORKDIR /home/learner
+RUN mkdir my-course
+EXPOSE 8888
+CMD ["flashlib", "lab", "--ip", "0.0.0.0"]

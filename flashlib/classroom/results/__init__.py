@@ -1,0 +1,1 @@
+"""`flashlib compare`: making results, saving them, and pooling those of many chips."""

@@ -1,0 +1,41 @@
+"""`flashlib compare`: lesson 08's tables in a terminal."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from flashlib import measure
+from flashlib.classroom.results import files, pooling
+from flashlib.classroom.tables import comparison_table, terminal
+from flashlib.measure.chips import find_chip
+from flashlib.measure.comparison import sweep
+
+KEY = """\
+compiled: stated by the compiler. estimated: by a model, and not run on a chip. ≥: a lower bound.
+of peak: the arithmetic that attention needs, over what the chip could do in that time."""
+
+
+def print_comparison(
+    chip: str, lengths: Sequence[int] | None, fresh: bool, path: Path | None
+) -> None:
+    find_chip(chip)
+    workloads = sweep(sorted(set(lengths or measure.LENGTHS)))
+    console = terminal()
+    rows: list[measure.Row] = []
+    for workload in workloads:
+        found = measure.compare([workload], chip=chip, fresh=fresh)
+        console.print(comparison_table(found), "")
+        rows += found
+    for gradients, name in ((False, "Forward"), (True, "With gradients")):
+        # On a GPU, naive attention is measured but the kernel is a TPU's, and they cannot race.
+        one_pass = [row for row in rows if row.workload.gradients == gradients]
+        if len({row.reading.device for row in one_pass}) == 1:
+            length = measure.crossover(one_pass)
+            verdict = f"from N = {length:,}" if length else "at none of these lengths for certain"
+            console.print(f"{name}, by the times above, pallas beats naive {verdict}.")
+    console.print(KEY)
+    results = files.gather(rows)
+    if results.values:
+        console.print("", pooling.errors_of_estimates(rows), "")
+        console.print(pooling.verdicts({"this run": results}))
+    if path:
+        print(f"Saved in {files.write(results, path)}.")

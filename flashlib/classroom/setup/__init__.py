@@ -1,0 +1,1 @@
+"""Gets a machine ready for the course. Nothing here needs JAX, or any library, to import."""

@@ -1,0 +1,66 @@
+"""The packages that the lessons need, and those that are installed."""
+
+from __future__ import annotations
+
+import re
+from importlib import metadata
+
+OLDEST_PYTHON = (3, 11)
+REFERENCE = {"jax": "0.11.2", "jaxlib": "0.11.2", "libtpu": "0.0.48"}  # needs Python 3.12
+OLDEST = {"jax": "0.10.2", "jaxlib": "0.10.2", "libtpu": "0.0.42"}
+# What a notebook imports, with the oldest version that will do. A test holds pyproject.toml to it.
+NEEDS = {
+    "jax": OLDEST["jax"],
+    "cloudpickle": "3",
+    "ipywidgets": "7.7",
+    "jaxtyping": "0.3",
+    "matplotlib": "3.9",
+    "numpy": "2",
+    "platformdirs": "4",
+    "rich": "13",
+    "tqdm": "4.66",
+}
+
+
+def installed(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """(0, 0, 21, 1) for 0.0.21.1, and (3, 1) for 3.1rc2."""
+    release = re.match(r"[\d.]*", version)
+    return tuple(int(part) for part in release[0].split(".") if part) if release else ()
+
+
+def lacking() -> list[str]:
+    """A requirement for each package that is missing or too old."""
+    return [
+        f"{name}>={oldest}"
+        for name, oldest in NEEDS.items()
+        if numbers(installed(name) or "") < numbers(oldest)
+    ]
+
+
+def matched_jax(python: tuple[int, ...]) -> dict[str, str]:
+    return REFERENCE if python >= (3, 12) else OLDEST
+
+
+def mismatches() -> list[str]:
+    """Where jaxlib or libtpu is not what the installed jax itself asks for."""
+    if not (jax := installed("jax")):
+        return []
+    asked = "\n".join(metadata.requires("jax") or [])
+    found = []
+    if (jaxlib := installed("jaxlib")) is None:
+        found.append(f"jax {jax} has no jaxlib")
+    elif line := re.search(r"^jaxlib([^;\n]*)$", asked, re.M):
+        bounds = [numbers(bound)[:3] for bound in re.findall(r"\d[\d.]*", line[1])]
+        if not min(bounds) <= numbers(jaxlib)[:3] <= max(bounds):
+            found.append(f"jax {jax} does not go with jaxlib {jaxlib}")
+    libtpu, wanted = installed("libtpu"), re.search(r"^libtpu ?==(\d+\.\d+\.\d+)", asked, re.M)
+    if libtpu and wanted and numbers(libtpu)[:3] != numbers(wanted[1]):
+        found.append(f"jax {jax} goes with libtpu {wanted[1]}, not {libtpu}")
+    return found

@@ -1,0 +1,134 @@
+"""`flashlib.start()`: what the first cell of every notebook runs."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import subprocess
+import sys
+from importlib import metadata
+
+from flashlib import host
+from flashlib.classroom.setup import stack
+
+GET_A_TPU = {
+    "Colab": "Runtime > Change runtime type > v5e-1 TPU",
+    "Kaggle": "Settings > Accelerator > TPU v5e-8",
+}
+RESTART = {"Colab": "Runtime > Restart session", "Kaggle": "Run > Restart & clear cell outputs"}
+GET_A_NETWORK = "On Kaggle, switch on Settings > Internet, which needs a verified account."
+_NO_NETWORK = ("ConnectionError", "Connection refused", "Retrying", "from versions: none")
+_replaced_while_loaded: set[str] = set()  # outlives the cell, so that running it again is no cure
+
+
+class NotReady(RuntimeError):
+    """The notebook cannot go on until the learner does something."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]  # IPython shows this in place of our frames
+
+
+def start() -> None:
+    """Make this runtime ready for the lessons, and say which kind of figures will follow.
+
+    On Colab and Kaggle this installs what is missing, so call it before anything imports JAX.
+    Anywhere else it installs nothing.
+    """
+    service = host.service()
+    for name in host.garbled_variables():
+        del os.environ[name]
+    host.keep_libtpu_offline()
+    if service:
+        _install_what_is_missing()
+        if _replaced_while_loaded:
+            raise NotReady(
+                f"The old {' and '.join(sorted(_replaced_while_loaded))} had already been loaded. "
+                f"Restart ({RESTART[service]}), then run this cell again."
+            )
+    elif lacking := stack.lacking():
+        wanted = " ".join(f'"{requirement}"' for requirement in _requirements(lacking))
+        raise NotReady(
+            f"This Python lacks {', '.join(lacking)}. Run this in a cell, restart the kernel, and "
+            f"run this cell again:\n%pip install {wanted}"
+        )
+    elif mismatches := stack.mismatches():
+        print(f"{mismatches[0]}, so kernels may not compile; `flashlib doctor` has the cure.")
+    print(_what_is_attached(service))
+
+
+def _requirements(lacking: list[str]) -> list[str]:
+    others = [requirement for requirement in lacking if not requirement.startswith("jax>")]
+    if host.service() is None and others == lacking:
+        return others
+    jax = stack.matched_jax(sys.version_info[:2])["jax"]
+    return [f"jax{'[tpu]' * host.can_have_libtpu()}=={jax}", *others]
+
+
+def _install_what_is_missing() -> None:
+    matched = stack.matched_jax(sys.version_info[:2])
+    # Any other ipywidgets would not match the host's own front end.
+    widgets = stack.installed("ipywidgets")
+    lacking = [r for r in stack.lacking() if not (widgets and r.startswith("ipywidgets"))]
+    is_matched = all(
+        stack.numbers(stack.installed(name) or "")[:3] == stack.numbers(version)
+        for name, version in matched.items()
+    )
+    if is_matched and not lacking:
+        return
+    print(f"Installing jax {matched['jax']} with its TPU compiler; allow a minute.", flush=True)
+    before = _versions()
+    _pip(*_requirements(lacking), *([f"ipywidgets=={widgets}"] if widgets else []))
+    importlib.invalidate_caches()
+    changed = {name for name, version in _versions().items() if before.get(name) != version}
+    if changed & matched.keys():
+        changed.add("jax")  # which has read where libtpu is, even if it has not opened it
+    _replaced_while_loaded.update(changed & sys.modules.keys())
+
+
+def _versions() -> dict[str, str]:
+    found = reversed([*metadata.distributions()])  # so that the first on the path stands
+    return {str(d.metadata["Name"]).lower().replace("-", "_"): d.version for d in found}
+
+
+def _pip(*requirements: str) -> None:
+    # With pip's own five retries, a runtime with no network would take minutes to say so.
+    command = [sys.executable, "-m", "pip", "install", "--retries=1", "--timeout=20"]
+    result = subprocess.run(
+        [*command, *requirements], capture_output=True, text=True, errors="replace"
+    )
+    if result.returncode == 0:
+        return
+    last_words = "\n".join(result.stderr.strip().splitlines()[-3:])
+    if any(sign in result.stderr for sign in _NO_NETWORK):
+        cause = "There seems to be no network, so JAX cannot be installed."
+    else:
+        cause = "pip could not install JAX. Is there a network?"
+    raise NotReady(f"{cause} {GET_A_NETWORK} Then run this cell again.\npip said: {last_words}")
+
+
+def _what_is_attached(service: str | None) -> str:
+    import jax
+
+    absence = "No TPU is attached"
+    cure = f" To measure, choose {GET_A_TPU[service]}." if service else ""
+    try:
+        devices = jax.local_devices()
+    except RuntimeError as error:
+        jax.config.update("jax_platforms", "cpu")
+        devices = jax.local_devices()
+        if host.tpu_files():
+            absence = f"The TPU did not start ({str(error).splitlines()[0][:200]})"
+            cure = " Only one process can hold it: shut other notebooks down, and restart this one."
+    else:
+        if host.tpu_files():
+            absence, cure = "JAX is not using this machine's TPU", " `flashlib doctor` says why."
+
+    from flashlib.measure import has_compiler
+
+    attached = f"Attached: {len(devices)} × {devices[0].device_kind}"
+    if devices[0].platform == "tpu":
+        return f"{attached}. Times will be measured on it, and memory compiled for it."
+    how = "compiled and estimated" + ("" if has_compiler() else " ones from the recorded table")
+    if devices[0].platform == "cpu":
+        return f"{absence}, so figures for a v5e will be {how}.{cure}"
+    return f"{attached}. Plain JAX will be measured on it; TPU kernels' figures will be {how}."

@@ -1,0 +1,1 @@
+"""Puts the notebooks in a learner's hands: `flashlib lab` and `flashlib export`."""

@@ -1,0 +1,61 @@
+"""Where the course's notebooks are, and how they are handed out without harming anyone's work."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import flashlib
+
+PACKAGE = Path(flashlib.__file__).parent
+FOLDERS = ("notebooks", "exercises", "solutions")
+FIRST_LESSON = "notebooks/00_the_machine.ipynb"
+
+
+def notebooks() -> dict[str, bytes]:
+    """By their paths within the course. A wheel has them inside the package, a clone beside it."""
+    for root in (PACKAGE / "course", PACKAGE.parent):
+        if (root / FIRST_LESSON).exists():
+            paths = [path for name in FOLDERS for path in sorted(root.glob(f"{name}/*.ipynb"))]
+            return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+    raise FileNotFoundError(
+        "this copy of the package carries no notebooks; install the course from a clone or a wheel"
+    )
+
+
+def hand_out(files: Mapping[str, bytes], directory: Path) -> None:
+    """Write the files that are missing, and say which of the others differ from ours."""
+    written, kept = 0, []
+    for name, content in files.items():
+        target = directory / name
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise OSError(
+                f"cannot make {target.parent} ({error.strerror}); name another DIR"
+            ) from error
+        if write_new(target, content):
+            written += 1
+        elif not target.is_file() or target.read_bytes() != content:
+            kept.append(target)
+    same = len(files) - written - len(kept)
+    print(
+        f"Wrote {written} file{'s' * (written != 1)} into {directory}."
+        + f" Left alone {same} that {'is' if same == 1 else 'are'} up to date." * bool(same)
+    )
+    if kept:
+        print("Left alone, since yours differ; move one away to get the course's again:")
+        print(*(f"  {path}" for path in kept), sep="\n")
+
+
+def write_new(path: Path, content: bytes) -> bool:
+    """False if something is there already."""
+    try:
+        file = path.open("xb")
+    except (FileExistsError, IsADirectoryError):
+        return False
+    try:
+        with file:
+            file.write(content)
+    except BaseException:
+        path.unlink()  # or the next run would take half a file for the learner's own
+        raise
+    return True

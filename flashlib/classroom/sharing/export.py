@@ -1,0 +1,105 @@
+"""`flashlib export`: notebooks for Colab and Kaggle that need nothing but themselves."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from flashlib.classroom.sharing import course, first_cell, workshop
+from flashlib.classroom.sharing.repository import Repository
+
+ASK_FOR_A_TPU = {
+    "accelerator": "TPU",
+    "colab": {"gpuType": "V5E1", "toc_visible": True},
+    "kaggle": {"accelerator": "tpuV5e8", "isInternetEnabled": True, "isGpuEnabled": False},
+}
+FOLDED = {"cellView": "form", "_kg_hide-input": True, "jupyter": {"source_hidden": True}}
+_LINK = re.compile(r"\[([^\]]+)\]\(((?:\.\./\w+/)?\w+\.ipynb)\)")
+_ABOUT_SOLUTIONS = re.compile(r" The \[solutions\]\([^)]*\)[^.]*\.")
+
+
+def export(
+    directory: Path, repository: Repository | None, with_solutions: bool, lessons: str | None
+) -> None:
+    notebooks = {
+        name: nbformat.reads(content.decode(), as_version=4)
+        for name, content in course.notebooks().items()
+        if with_solutions or not name.startswith("solutions/")
+    }
+    contents = (
+        {name: [name] for name in notebooks} if lessons is None else _plan(lessons, notebooks)
+    )
+    homes = {part: file for file, parts in contents.items() for part in parts}
+    setup = (
+        first_cell.from_repository(repository.name, repository.branch)
+        if repository
+        else first_cell.embedded()
+    )
+    files = {}
+    for file, parts in contents.items():
+        for part in parts:
+            _relink(notebooks[part], part, homes, repository, with_solutions)
+        whole = (
+            notebooks[file] if lessons is None else workshop.joined([notebooks[p] for p in parts])
+        )
+        if repository:
+            whole.cells[0].source = whole.cells[0].source.replace(
+                "\n", f"\n\n{repository.badges(file)}\n", 1
+            )
+        files[file] = _finished(whole, setup, is_folded=repository is None)
+    course.hand_out(files, directory)
+    if repository:
+        print(
+            f"Push them as {repository.folder}/ on the {repository.branch} branch of "
+            f"{repository.name}. The first is then at\n  {repository.on_colab(next(iter(files)))}"
+        )
+    else:
+        print("Upload any one of them to Colab or Kaggle, and run it.")
+
+
+def _plan(lessons: str, notebooks: Mapping[str, NotebookNode]) -> dict[str, list[str]]:
+    """A workshop's files, and the notebooks that go into each."""
+    numbers = workshop.lesson_range(lessons, notebooks)
+    stem = f"workshop_{numbers[0]}-{numbers[-1]}"
+    plan = {f"{stem}.ipynb": workshop.parts(numbers, notebooks, "notebooks", "exercises")}
+    if solutions := workshop.parts(numbers, notebooks, "solutions"):
+        plan[f"{stem}_solutions.ipynb"] = solutions
+    return plan
+
+
+def _relink(
+    notebook: NotebookNode,
+    name: str,
+    homes: Mapping[str, str],
+    repository: Repository | None,
+    with_solutions: bool,
+) -> None:
+    """A relative link leads nowhere on Colab or Kaggle: give an address, or the file's name."""
+
+    def replacement(link: re.Match[str]) -> str:
+        home = homes.get(posixpath.normpath(posixpath.join(posixpath.dirname(name), link[2])))
+        if home in (None, homes[name]):
+            return link[1]
+        return (
+            f"[{link[1]}]({repository.on_colab(home)})" if repository else f"{link[1]} (`{home}`)"
+        )
+
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            text = cell.source if with_solutions else _ABOUT_SOLUTIONS.sub("", cell.source)
+            cell.source = _LINK.sub(replacement, text)
+
+
+def _finished(notebook: NotebookNode, setup: str, is_folded: bool) -> bytes:
+    notebook.metadata.update(ASK_FOR_A_TPU)
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number}"
+        if cell.cell_type == "code":  # Kaggle refuses a notebook of over 1 MB
+            cell.outputs, cell.execution_count = [], None
+        if first_cell.TAG in cell.metadata.get("tags", []):
+            cell.source = setup
+            cell.metadata.update(FOLDED if is_folded else {})
+    return f"{nbformat.writes(notebook)}\n".encode()

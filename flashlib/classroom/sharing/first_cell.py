@@ -1,0 +1,78 @@
+"""The first code cell of a notebook, for each of the three places that the package comes from."""
+
+import base64
+import contextlib
+import io
+import zipfile
+from importlib import metadata
+
+from flashlib.classroom.setup.starting import GET_A_NETWORK
+from flashlib.classroom.sharing.course import PACKAGE
+
+TAG = "setup"
+
+INSTALLED = """\
+# Set-up. On Colab and Kaggle this installs a JAX that can run Pallas; elsewhere it only reports.
+try:
+    from flashlib import start
+except ImportError:
+    raise SystemExit("Open this with `flashlib lab`, or upload `flashlib export`'s copy.") from None
+start()"""
+
+_EMBEDDED = """\
+# @title Set-up: run this cell first
+# It unpacks the course's package, which is the long line below, into a temporary folder.
+# On Colab and Kaggle it then installs a JAX that can run Pallas.
+import base64, io, sys, tempfile, zipfile
+
+if "flashlib" not in sys.modules:
+    sys.path.insert(0, tempfile.mkdtemp(prefix="flashlib-course-"))
+    zipfile.ZipFile(io.BytesIO(base64.b64decode("{archive}"))).extractall(sys.path[0])
+from flashlib import start
+
+start()"""
+
+_FROM_REPOSITORY = """\
+# Set-up: installs the course and, on Colab and Kaggle, a JAX that can run Pallas.
+import importlib.util, subprocess, sys
+
+if not importlib.util.find_spec("flashlib"):
+    url = "git+https://github.com/{repository}@{branch}"
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--retries=1", url]
+    if subprocess.call(pip):
+        raise SystemExit(
+            f"Could not install {{url}}: there is no network, or it is not public. "
+            "{get_a_network}"
+        )
+    importlib.invalidate_caches()
+from flashlib import start
+
+start()"""
+
+
+def embedded() -> str:
+    return _EMBEDDED.format(archive=base64.b64encode(_archive()).decode())
+
+
+def from_repository(repository: str, branch: str) -> str:
+    return _FROM_REPOSITORY.format(
+        repository=repository, branch=branch, get_a_network=GET_A_NETWORK
+    )
+
+
+def _archive() -> bytes:
+    """The package and its licence, with no notebooks and so no solutions. Undated, to repeat."""
+    files = {
+        path.relative_to(PACKAGE.parent).as_posix(): path.read_bytes()
+        for path in sorted(PACKAGE.rglob("*"))
+        if path.suffix in (".py", ".toml", ".csv", ".json")
+    }
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        for name in ("LICENSE", "NOTICE"):
+            text = metadata.distribution("flashlib-course").read_text(f"licenses/{name}")
+            files |= {name: text.encode()} if text else {}
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as bundle:
+        for name, content in files.items():
+            bundle.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 9)
+    return archive.getvalue()

@@ -1,0 +1,61 @@
+"""The machine that we are on. Imports nothing heavy, so it works where JAX is broken."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+_ADDRESS_LISTS = ("TPU_WORKER_HOSTNAMES", "TPU_WORKER_ADDRS")
+# Without these, libtpu would ask a cloud metadata server for a TPU as soon as JAX loads it.
+NO_TPU_SETTINGS = {
+    "TPU_SKIP_MDS_QUERY": "1",
+    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
+    "TPU_WORKER_HOSTNAMES": "localhost",
+}
+
+
+def service() -> str | None:
+    """The notebook service that we are on. Kaggle comes first: some of its images are Colab's."""
+    if "KAGGLE_KERNEL_RUN_TYPE" in os.environ:
+        return "Kaggle"
+    return "Colab" if "COLAB_RELEASE_TAG" in os.environ else None
+
+
+def tpu_files() -> list[Path]:
+    """The device files of any TPU, whether or not JAX can use it."""
+    return [path for node in ("accel[0-9]*", "vfio/[0-9]*") for path in Path("/dev").glob(node)]
+
+
+def can_have_libtpu() -> bool:
+    return sys.platform == "linux" and platform.machine() == "x86_64"
+
+
+def garbled_variables() -> list[str]:
+    """Kaggle may leave a warning's text where libtpu expects a list of addresses."""
+    return [
+        name for name in _ADDRESS_LISTS if not re.fullmatch(r"[\w.:,\[\]-]*", os.getenv(name, ""))
+    ]
+
+
+def keep_libtpu_offline() -> None:
+    if not tpu_files():
+        for name, value in NO_TPU_SETTINGS.items():
+            os.environ.setdefault(name, value)
+
+
+def cache_directory() -> Path:
+    import platformdirs  # not at the top, since the first cell may have yet to install it
+
+    return Path(os.environ.get("FLASHLIB_CACHE") or platformdirs.user_cache_dir("flashlib-course"))
+
+
+def helper_environment() -> dict[str, str]:
+    """For a child process: it finds this very package, and leaves the TPU to its parent."""
+    # A host's TPU_ variables describe its real chips.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TPU_")}
+    search_path = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    own = {"PYTHONPATH": os.pathsep.join(search_path), "JAX_PLATFORMS": "cpu"}
+    return {**inherited, **NO_TPU_SETTINGS, **own}

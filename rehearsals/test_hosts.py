@@ -1,0 +1,101 @@
+"""Imitations of Colab and Kaggle: their Python, packages and variables, and no TPU."""
+
+import shutil
+import socket
+
+import pytest
+from nbclient.exceptions import CellExecutionError
+
+from flashlib.classroom.cli import main
+from flashlib.classroom.setup.stack import REFERENCE
+from rehearsals.environments import LESSON, PROOF, Environment, code, snapshot
+from tests import browser
+
+WARNING = "WARNING: could not determine TPU worker hostnames or IP addresses"
+COLAB = ["jax==0.7.2", "libtpu==0.0.21.1", "numpy==2.1.3", "matplotlib==3.10.*", "flax==0.11.2"]
+OLD_NOTEBOOKS = ["ipywidgets==7.7.1", "ipython==7.34.0", "ipykernel==6.17.1"]
+
+
+@pytest.fixture
+def colab(tmp_path):
+    host = Environment.create(tmp_path, "3.13", *COLAB, *OLD_NOTEBOOKS)
+    host.variables = {"COLAB_RELEASE_TAG": "imitation"}
+    yield host
+    shutil.rmtree(tmp_path / "env")
+
+
+@pytest.fixture
+def kaggle(tmp_path):
+    # Only the libtpu is known to be Kaggle's; the JAX is one that refuses it.
+    host = Environment.create(tmp_path, "3.12", "jax==0.10.2", "libtpu==0.0.17", "ipykernel")
+    host.variables = {
+        "KAGGLE_KERNEL_RUN_TYPE": "Interactive",
+        "TPU_WORKER_HOSTNAMES": WARNING,
+        "TPU_WORKER_ADDRS": WARNING,
+    }
+    yield host
+    shutil.rmtree(tmp_path / "env")
+
+
+def upload(host, *options):
+    """An exported lesson 06, alone in an empty folder: that folder, and the lesson's cells."""
+    assert main(["export", str(host.home / "exported"), *options]) == 0
+    (folder := host.home / "content").mkdir()
+    return folder, code(shutil.copy(host.home / "exported/notebooks" / LESSON, folder))
+
+
+def test_lesson_06_on_colab(colab):
+    folder, cells = upload(colab)
+    with colab.kernel(folder) as run:
+        run("import matplotlib.pyplot, numpy")  # as Colab's kernel has, before any cell
+        assert "Change runtime type" in run(*cells, PROOF)
+        assert "Installing" not in run(cells[0])
+    kept = {"ipywidgets": "7.7.1", "numpy": "2.1.3"}
+    assert (REFERENCE | kept).items() <= colab.versions().items()
+
+
+def test_lesson_06_on_kaggle_whose_internet_is_off_at_first(kaggle):
+    folder, cells = upload(kaggle)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        index = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        offline = {"PIP_INDEX_URL": index, "PIP_EXTRA_INDEX_URL": index}
+        with (
+            kaggle.kernel(folder, **offline) as run,
+            pytest.raises(CellExecutionError, match=r"no network.*Settings > Internet"),
+        ):
+            run(cells[0])
+    with kaggle.kernel(folder) as run:
+        assert "Settings > Accelerator" in run(*cells, PROOF)
+        run("import os; assert 'WARNING' not in str(os.environ)")
+        run("import flashlib; flashlib.hint('fast_window', 1)")
+    assert REFERENCE.items() <= kaggle.versions().items()
+
+
+def test_a_fork_on_colab_where_jax_was_imported_too_soon(colab):
+    folder, cells = upload(colab, "--repo", "teacher/course")
+    colab.variables |= {  # git finds the fork on this disk
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": f"url.{snapshot(colab.home / 'fork.git')}.insteadOf",
+        "GIT_CONFIG_VALUE_0": "https://github.com/teacher/course",
+    }
+    with colab.kernel(folder) as run:
+        run("import jax")
+        for _ in range(2):
+            with pytest.raises(CellExecutionError, match="Restart session"):
+                run(cells[0])
+    with colab.kernel(folder) as run:
+        assert "Installing" not in run(*cells, PROOF)
+
+
+@pytest.mark.skipif(not browser.CHROMIUM, reason="needs chromium or google-chrome on the PATH")
+def test_a_widget_moves_with_ipywidgets_7(tmp_path):
+    front_end = ["jupyterlab==3.5.*", "jupyterlab_widgets<2"]
+    host = Environment.create(tmp_path, "3.12", *OLD_NOTEBOOKS, *front_end)
+    host.variables = {"COLAB_RELEASE_TAG": "imitation"}
+    assert main(["export", str(tmp_path / "exported")]) == 0
+    browser.run_a_lesson_and_move_its_slider(
+        host.python, tmp_path / "exported", tmp_path, host.environ
+    )
+    assert host.versions()["ipywidgets"] == "7.7.1"
+    shutil.rmtree(tmp_path / "env")

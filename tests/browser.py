@@ -1,0 +1,72 @@
+"""Drives JupyterLab in headless Chromium."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import time
+
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+PATIENCE_MS = 240_000
+LESSON = "notebooks/03_online_softmax.ipynb"
+
+
+@contextlib.contextmanager
+def jupyterlab(python, folder, scratch, environment):
+    """Serve `folder` on loopback, with settings of its own. Yields the address and the token."""
+    token, runtime = secrets.token_hex(), scratch / "runtime"
+    homes = {"JUPYTER_RUNTIME_DIR": runtime, "JUPYTER_CONFIG_DIR": scratch / "config"}
+    # Draw every cell, and not only those in view. Ask the network for no news.
+    settings = homes["JUPYTER_CONFIG_DIR"] / "lab/user-settings/@jupyterlab"
+    for name, choices in {
+        "notebook-extension/tracker": {"windowingMode": "none", "renderCellOnIdle": True},
+        "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    }.items():
+        (settings / name).parent.mkdir(parents=True)
+        (settings / f"{name}.jupyterlab-settings").write_text(json.dumps(choices))
+    options = ["--ip=127.0.0.1", "--no-browser", "--allow-root", "--expose-app-in-browser"]
+    server = subprocess.Popen(
+        [python, "-m", "jupyterlab", *options, "--LabApp.extension_manager=readonly"],
+        cwd=folder,
+        env=environment | homes | {"JUPYTER_TOKEN": token},
+    )
+    try:
+        while not (found := [p for p in runtime.glob("jpserver-*.json") if p.stat().st_size]):
+            assert server.poll() is None, "JupyterLab did not start"
+            time.sleep(0.2)
+        yield json.loads(found[0].read_text())["url"], token
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def run_a_lesson_and_move_its_slider(python, folder, scratch, environment=os.environ):
+    with (
+        jupyterlab(python, folder, scratch, dict(environment)) as (address, token),
+        sync_playwright() as playwright,
+    ):
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        expect.set_options(timeout=PATIENCE_MS)
+        page.goto(f"{address}lab/tree/{LESSON}?token={token}")
+        page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
+            " == 'idle'"
+        )
+        assert page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')") is not False
+        cells = page.evaluate("jupyterapp.shell.currentWidget.model.toJSON().cells")
+        code = [cell for cell in cells if cell["cell_type"] == "code"]
+        assert [cell["execution_count"] for cell in code] == list(range(1, len(code) + 1))
+        assert not [o for cell in code for o in cell["outputs"] if o["output_type"] == "error"]
+
+        widget = page.locator(".widget-vbox").first
+        figure = widget.locator("img")
+        before = figure.get_attribute("alt"), figure.screenshot()
+        handle = widget.locator(".noUi-handle, .ui-slider-handle").first  # ipywidgets 8, and 7
+        handle.press("ArrowRight")
+        expect(figure).not_to_have_attribute("alt", before[0])
+        assert figure.screenshot() != before[1]

@@ -1,0 +1,103 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from flashlib import host
+from flashlib.classroom.cli import main
+from flashlib.classroom.setup import doctor, stack
+from tools.lessons import ROOT
+
+
+@pytest.fixture
+def consult(machine, monkeypatch, capsys):
+    monkeypatch.setattr(doctor, "PROBE", "print('1 x cpu')")
+    return lambda: (main(["doctor"]), capsys.readouterr().out)
+
+
+@pytest.fixture
+def tpu(machine, tmp_path, monkeypatch):
+    (chip := tmp_path / "accel0").touch()
+    monkeypatch.setattr(host, "tpu_files", lambda: [chip.resolve()])
+    del os.environ["JAX_PLATFORMS"]
+    return chip
+
+
+def test_this_machine_runs_jax(capsys):
+    main(["doctor"])
+    assert "JAX runs on: 1 x cpu" in capsys.readouterr().out or not stack.installed("libtpu")
+
+
+@pytest.mark.parametrize(
+    ("packages", "cause", "cure"),
+    [
+        ({"jaxlib": "0.10.2"}, "jax 0.11.2 does not go with jaxlib 0.10.2", "jax[tpu]==0.11.2"),
+        ({"jaxlib": None}, "has no jaxlib", "jax[tpu]==0.11.2"),
+        ({"libtpu": "0.0.17"}, "goes with libtpu 0.0.48, not 0.0.17", "jax[tpu]==0.11.2"),
+        ({"jax": "0.7.2", "jaxlib": "0.7.2"}, "needs jax>=0.10.2", "jax[tpu]==0.11.2"),
+        ({"libtpu": None}, "libtpu is not installed", "jax[tpu]==0.11.2"),
+        ({"flashlib": "0.3"}, "someone else's", "uninstall flashlib flashlib-course"),
+        ({"rich": None}, "needs rich>=13", "rich>=13"),
+    ],
+)
+def test_a_wrong_package_is_named_with_its_cure(machine, consult, packages, cause, cure):
+    assert consult()[0] == 0
+    machine.install(**packages)
+    status, text = consult()
+    assert status == 1
+    assert cause in text
+    assert cure in text.split(cause)[1].splitlines()[1]
+
+
+def test_a_patch_of_libtpu_is_no_mismatch(machine, consult):
+    machine.install(libtpu="0.0.48.1")
+    assert consult()[0] == 0
+
+
+def test_a_platform_without_libtpu_is_explained_and_is_no_problem(machine, consult, monkeypatch):
+    monkeypatch.setattr(host, "can_have_libtpu", lambda: False)
+    machine.install(libtpu=None)
+    status, text = consult()
+    assert status == 0
+    assert "Linux on x86-64 only, so TPU figures come from the recorded table" in text
+
+
+def test_an_old_python(consult, monkeypatch):
+    monkeypatch.setattr(stack, "OLDEST_PYTHON", (3, 99))
+    assert "is too old; the course needs 3.99" in consult()[1]
+
+
+def test_a_tpu_with_a_cpu_only_jax(machine, consult, tpu):
+    assert consult()[0] == 0
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    assert "unset JAX_PLATFORMS" in consult()[1]
+    machine.install(libtpu=None)
+    assert "this JAX is CPU-only" in consult()[1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_tpu_that_another_process_holds(consult, tpu):
+    with (
+        tpu.open() as chip,
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, stderr=chip) as holder,
+    ):
+        assert f"held by process {holder.pid} (cat)" in consult()[1]
+
+
+def test_a_cache_that_cannot_be_written(consult, tmp_path):
+    (tmp_path / "file").touch()
+    os.environ["FLASHLIB_CACHE"] = str(tmp_path / "file" / "cache")
+    assert "cannot be written" in consult()[1]
+
+
+def test_a_jax_that_does_not_start(consult, monkeypatch):
+    monkeypatch.setattr(doctor, "PROBE", "raise ImportError('no AVX')")
+    assert "JAX does not start: ImportError: no AVX" in consult()[1]
+
+
+def test_the_doctor_runs_where_nothing_is_installed():
+    command = [sys.executable, "-S", "-E", "-m", "flashlib", "doctor"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (1, "")
+    assert "jax not installed" in result.stdout

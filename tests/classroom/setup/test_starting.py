@@ -1,0 +1,125 @@
+import os
+import subprocess
+import sys
+import tomllib
+import types
+
+import jax
+import pytest
+
+from flashlib import host, measure, start
+from flashlib.classroom.setup import stack, starting
+from tools.lessons import ROOT
+
+STOCK = {"jax": "0.7.2", "jaxlib": "0.7.2", "libtpu": "0.0.21.1", "ipywidgets": "7.7.1"}
+
+
+@pytest.fixture
+def pip(machine, monkeypatch):
+    """Notes its commands, and installs the reference stack unless it has a complaint."""
+    pip = types.SimpleNamespace(commands=[], complaint="")
+
+    def run(command, **_):
+        pip.commands.append(command)
+        if not pip.complaint:
+            machine.install(**stack.REFERENCE | {"jaxtyping": "0.3"})
+        return subprocess.CompletedProcess(command, bool(pip.complaint), "", pip.complaint)
+
+    monkeypatch.setattr(subprocess, "run", run)
+    monkeypatch.setattr(starting, "_replaced_while_loaded", set())
+    monkeypatch.setattr(measure, "has_compiler", lambda: True)
+    return pip
+
+
+@pytest.mark.parametrize(
+    ("variables", "ending"),
+    [
+        ([], "compiled and estimated."),
+        (["COLAB_RELEASE_TAG"], "v5e-1 TPU."),
+        (["COLAB_RELEASE_TAG", "KAGGLE_KERNEL_RUN_TYPE"], "TPU v5e-8."),
+    ],
+)
+def test_a_prepared_machine_gets_one_line_and_no_install(pip, variables, ending, capsys):
+    os.environ.update(dict.fromkeys(variables, "x"))
+    start()
+    (line,) = capsys.readouterr().out.splitlines()
+    assert line.startswith("No TPU is attached")
+    assert line.endswith(ending)
+    assert not pip.commands
+
+
+def test_a_host_gets_the_matched_jax_and_keeps_its_widgets(machine, pip, monkeypatch):
+    os.environ["COLAB_RELEASE_TAG"] = "x"
+    machine.install(**STOCK, jaxtyping=None)
+    monkeypatch.setattr(starting, "sys", types.SimpleNamespace(**vars(sys) | {"modules": {}}))
+    start()
+    (command,) = pip.commands
+    assert command[-3:] == ["jax[tpu]==0.11.2", "jaxtyping>=0.3", "ipywidgets==7.7.1"]
+
+
+@pytest.mark.parametrize("stock", [STOCK, {"libtpu": "0.0.17"}, {"libtpu": None}])
+def test_a_loaded_jax_needs_a_restart_however_often_the_cell_is_run(machine, pip, stock):
+    os.environ["KAGGLE_KERNEL_RUN_TYPE"] = "x"
+    machine.install(**stock)
+    for _ in range(2):
+        with pytest.raises(starting.NotReady, match=r"jax.* had already been loaded. Restart"):
+            start()
+    assert len(pip.commands) == 1
+
+
+def test_no_network_names_the_switch(machine, pip):
+    os.environ["KAGGLE_KERNEL_RUN_TYPE"] = "x"
+    machine.install(**STOCK)
+    pip.complaint = "WARNING: Retrying after NewConnectionError\nERROR: No matching distribution"
+    with pytest.raises(starting.NotReady, match=r"no network.*Settings > Internet"):
+        start()
+
+
+def test_nothing_is_installed_on_a_learners_own_machine(machine, pip):
+    machine.install(jax=None, rich="12.1")
+    with pytest.raises(starting.NotReady, match=r'%pip install "jax\[tpu\]==0.11.2" "rich>=13"'):
+        start()
+    assert not pip.commands
+
+
+def test_a_warning_is_taken_out_of_the_variables_and_addresses_are_left(pip, monkeypatch):
+    monkeypatch.setattr(host, "tpu_files", lambda: ["a chip"])
+    os.environ.update(TPU_WORKER_HOSTNAMES="WARNING: could not", TPU_WORKER_ADDRS="10.0.0.1:8471,b")
+    start()
+    assert "TPU_WORKER_HOSTNAMES" not in os.environ
+    assert os.environ["TPU_WORKER_ADDRS"] == "10.0.0.1:8471,b"
+
+
+@pytest.mark.parametrize(
+    ("platform", "words"),
+    [("tpu", "Times will be measured"), ("gpu", "Plain JAX will be measured")],
+)
+def test_a_device_is_named(pip, monkeypatch, capsys, platform, words):
+    chip = types.SimpleNamespace(platform=platform, device_kind="Chip")
+    monkeypatch.setattr(jax, "local_devices", lambda: [chip] * 8)
+    start()
+    assert capsys.readouterr().out.startswith(f"Attached: 8 × Chip. {words}")
+
+
+def test_a_tpu_that_is_taken_leaves_the_estimates(pip, monkeypatch, capsys):
+    answers = [jax.local_devices()]
+
+    def local_devices():
+        monkeypatch.setattr(jax, "local_devices", answers.pop)
+        raise RuntimeError("The TPU is already in use")
+
+    monkeypatch.setattr(host, "tpu_files", lambda: ["a chip"])
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+    start()
+    assert "already in use), so figures for a v5e will be compiled" in capsys.readouterr().out
+
+
+def test_the_set_up_asks_for_what_the_package_does():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert {f"{name}>={oldest}" for name, oldest in stack.NEEDS.items()} <= {
+        *project["dependencies"]
+    }
+    pins = (ROOT / "constraints.txt").read_text(encoding="utf-8")
+    for sign, python in ((">=", (3, 12)), ("<", (3, 11))):
+        for name, version in stack.matched_jax(python).items():
+            assert f'{name}=={version}; python_version {sign} "3.12"' in pins
