@@ -1,122 +1,157 @@
 """`attention`: checks its arguments and hands them to a back end."""
 
-import math
-from typing import Literal
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from flashlib.kernels.attention import pallas_attention
+from flashlib import arguments
+from flashlib.kernels import cudnn
+from flashlib.kernels.attention import Settings, attend
 from flashlib.kernels.masks import Mask
-from flashlib.kernels.plan import make_plan
+from flashlib.kernels.plan import find_chip
+from flashlib.kernels.scoring import Inputs, Scoring
+from flashlib.sharding import may_be_partitioned, on_each_device
 
 __all__ = ["attention"]
 
+SegmentIds = Int[ArrayLike, "*batch seq"]
+IMPLEMENTATIONS = ("pallas", "xla", "cudnn", None)
+
 
 def attention(
-    query: Float[Array, "*batch queries heads dim"],
-    key: Float[Array, "*batch keys key_heads dim"],
-    value: Float[Array, "*batch keys key_heads value_dim"],
+    query: Float[ArrayLike, "*batch queries heads dim"],
+    key: Float[ArrayLike, "*batch keys key_heads dim"],
+    value: Float[ArrayLike, "*batch keys key_heads value_dim"],
+    bias: Float[ArrayLike, "#batch #heads #queries #keys"] | None = None,
+    mask: Bool[ArrayLike, "#batch #heads #queries #keys"] | None = None,
     *,
     scale: float | None = None,
     is_causal: bool = False,
-    implementation: Literal["pallas"] | None = None,
-) -> Float[Array, "*batch queries heads value_dim"]:
-    """softmax(scale · query keyᵀ) value, in memory that grows linearly with the length.
+    query_seq_lengths: Int[ArrayLike, "batch"] | None = None,
+    key_value_seq_lengths: Int[ArrayLike, "batch"] | None = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    return_residual: bool = False,
+    implementation: Literal["pallas", "xla", "cudnn"] | None = None,
+    segment_ids: SegmentIds | tuple[SegmentIds, SegmentIds] | None = None,
+    query_offset: int | Int[ArrayLike, "*batch"] = 0,
+    logit_softcap: float | None = None,
+) -> Any:
+    """softmax(scale · query keyᵀ + bias) value, in memory that grows linearly with the length.
 
-    The layout and the arguments are those of `jax.nn.dot_product_attention`.
+    A drop-in for `jax.nn.dot_product_attention`. A query that sees no key gets an output of zero
+    and a logsumexp of -inf. docs/attention.md has the other differences, and the limits.
 
     Args:
-        query: float32 or bfloat16, with or without one batch axis.
+        query: float32, bfloat16 or float16, with or without one batch axis.
         key: may have fewer heads than `query`; consecutive query heads then share one.
         value: as `key`, but its head size is free.
-        scale: multiplies the scores; 1/√dim by default. Must be known when tracing.
-        is_causal: query i sees keys 0 to i, whatever the two lengths.
-        implementation: "pallas" or None. The kernel is compiled on a TPU, interpreted elsewhere.
+        bias: added to the scaled scores.
+        mask: True where a query sees a key.
+        scale: multiplies the scores; 1/√dim by default.
+        is_causal: a query sees no key after its own position.
+        query_seq_lengths: the queries past these are padding.
+        key_value_seq_lengths: the keys past these are padding, and may hold anything.
+        local_window_size: how far a query sees to its (left, right), or to either side.
+        return_residual: also return the logsumexp, (batch, queries, heads) in float32.
+        implementation: by default the best for the platform. Off a TPU, "pallas" is interpreted.
+        segment_ids: a query sees only the keys with its own id. A pair is (queries', keys').
+        query_offset: the first query's position among the keys.
+        logit_softcap: replaces each scaled score s by cap · tanh(s / cap), before the bias.
+
+    Returns:
+        The output, (batch, queries, heads, value_dim), or with `return_residual` a pair.
     """
-    _check_arrays(query=query, key=key, value=value)
-    _check_shapes(query.shape, key.shape, value.shape)
-    _check_options(is_causal, implementation)
-    scale = query.shape[-1] ** -0.5 if scale is None else _static_scale(scale)
+    q, k, v = arguments.heads_first(query=query, key=key, value=value)
+    batch, heads, queries, keys = scores = (*q.shape[:3], k.shape[2])
+    visibility = Mask(
+        queries,
+        keys,
+        **arguments.band(is_causal, local_window_size, query_offset, batch),
+        query_lengths=arguments.lengths("query_seq_lengths", query_seq_lengths, batch, queries),
+        key_lengths=arguments.lengths("key_value_seq_lengths", key_value_seq_lengths, batch, keys),
+        **arguments.segments(segment_ids, batch, queries, keys),
+        array=arguments.for_scores("mask", mask, scores),
+    )
+    if isinstance(scale, jax.core.Tracer) and scale.ndim == 0:
+        q, scale = _scaled(q, scale, visibility), 1.0
+    bias = arguments.for_scores("bias", bias, scores)
+    if bias is not None and bias.dtype != jnp.bfloat16:
+        bias = bias.astype(jnp.promote_types(q.dtype, jnp.float32))
+    inputs = Inputs(q, k, v, bias, visibility)
+    scoring = _scoring(q, scale, logit_softcap, has_bias=bias is not None)
+    if implementation not in IMPLEMENTATIONS:
+        raise ValueError(f"implementation is {implementation!r}; pass one of {IMPLEMENTATIONS}")
+    if implementation == "pallas" and q.dtype == jnp.float64:
+        raise TypeError("query has dtype float64, which a TPU lacks; pass implementation='xla'")
 
-    batched = query.ndim == 4
-    if not batched:
-        query, key, value = query[None], key[None], value[None]
-    # Under a causal mask, nobody sees the keys that come after the last query.
-    keys = min(query.shape[1], key.shape[1]) if is_causal else key.shape[1]
-    plan = make_plan(query, value, Mask(keys, bool(is_causal)), scale)
-    out = pallas_attention(query, key, value, plan)
-    return out if batched else out[0]
-
-
-def _check_arrays(**arrays: Array) -> None:
-    query = arrays["query"]
-    for name, x in arrays.items():
-        if not (hasattr(x, "shape") and hasattr(x, "dtype")):
-            raise TypeError(f"{name} is a {type(x).__name__}; pass a JAX or NumPy array")
-        if x.ndim not in (3, 4):
-            raise ValueError(
-                f"{name} has shape {x.shape}; pass (batch, seq, heads, dim) or (seq, heads, dim)"
-            )
-        if x.ndim != query.ndim:
-            raise ValueError(
-                f"{name} has shape {x.shape} but query has {query.shape}; "
-                "give a batch axis to all three arrays or to none"
-            )
-        if 0 in x.shape:
-            raise ValueError(f"{name} has shape {x.shape}; every axis needs at least one element")
-        if x.dtype not in (jnp.float32, jnp.bfloat16):
-            raise TypeError(f"{name} has dtype {x.dtype}; cast it to float32 or bfloat16")
-        if x.dtype != query.dtype:
-            raise TypeError(
-                f"{name} has dtype {x.dtype} but query has {query.dtype}; cast them to the same one"
-            )
+    settings = Settings(scoring, "xla" if q.dtype == jnp.float64 else implementation, find_chip())
+    if 0 in scores:
+        out = jnp.zeros_like(q, shape=(batch, heads, queries, v.shape[3]))
+        lse = jnp.full(scores[:3], -jnp.inf, jnp.float32)
+    elif _takes_cudnn(inputs, scoring, implementation, return_residual):
+        out, lse = _compiled(_through_cudnn, inputs, settings), None
+    else:
+        out, lse = _compiled(_through_ours, inputs, settings)
+    return jax.tree.map(
+        lambda x: x.swapaxes(1, 2) if jnp.ndim(query) == 4 else x[0].swapaxes(0, 1),
+        (out, lse) if return_residual else out,
+    )
 
 
-def _check_shapes(query: tuple[int, ...], key: tuple[int, ...], value: tuple[int, ...]) -> None:
-    shapes = {"query": query, "key": key, "value": value}
-    for name, other, axis, what in [
-        ("key", "query", -4, "batch size"),
-        ("value", "query", -4, "batch size"),
-        ("key", "query", -1, "head size"),
-        ("value", "key", -3, "length"),
-        ("value", "key", -2, "head count"),
-    ]:
-        if -axis <= len(query) and (got := shapes[name][axis]) != (wanted := shapes[other][axis]):
-            raise ValueError(
-                f"{name} has {what} {got} but {other} has {wanted}; they must be equal "
-                f"(the shapes are {shapes[name]} and {shapes[other]})"
-            )
-    heads, key_heads = query[-2], key[-2]
-    if heads % key_heads:
-        smaller = ", ".join(str(n) for n in range(1, heads) if heads % n == 0)
-        choices = f"{smaller} or {heads}" if smaller else "1"
+def _scaled(q: Array, scale: Array, mask: Mask) -> Array:
+    """Padding is zeroed first, or its NaN would reach the scale's gradient."""
+    q = jnp.where(jnp.arange(mask.queries)[:, None] < mask.query_limit, q, 0)
+    return (q * scale.astype(jnp.promote_types(q.dtype, jnp.float32))).astype(q.dtype)
+
+
+def _scoring(q: Array, scale: Any, cap: Any, has_bias: bool) -> Scoring:
+    if scale is not None:
+        scale = arguments.number("scale", scale, "pass one finite number, or None for 1/sqrt(dim)")
+    cure = "pass a positive number, or None for no cap"
+    if cap is not None and (cap := arguments.number("logit_softcap", cap, cure)) <= 0:
+        raise ValueError(f"logit_softcap is {cap}; {cure}")
+    # Follow JAX's setting. Mosaic knows two precisions, and refuses the higher for bf16.
+    one_pass = (None, "default", "bfloat16", "BF16_BF16_F32")
+    is_quick = q.dtype == jnp.bfloat16 or jax.config.jax_default_matmul_precision in one_pass
+    precision = jax.lax.Precision.DEFAULT if is_quick else jax.lax.Precision.HIGHEST
+    return Scoring(q.shape[3] ** -0.5 if scale is None else scale, cap, has_bias, precision)
+
+
+def _takes_cudnn(inputs: Inputs, scoring: Scoring, implementation: Any, residual: bool) -> bool:
+    if implementation in ("pallas", "xla"):
+        return False
+    if implementation is None and (inputs.q.dtype.itemsize != 2 or may_be_partitioned()):
+        return False  # cuDNN refuses some of the shardings that XLA may choose
+    obstacle = cudnn.obstacle(inputs, scoring, residual)
+    if obstacle and implementation:
         raise ValueError(
-            f"key has {key_heads} heads, which does not divide query's {heads}; pass {choices}"
+            f"implementation is 'cudnn', which cannot serve {obstacle}; pass 'xla' or None"
         )
+    return not obstacle
 
 
-def _check_options(is_causal: object, implementation: object) -> None:
-    if not isinstance(is_causal, bool | np.bool_):
-        raise TypeError(
-            f"is_causal is {is_causal!r}; pass True or False (under jit, make it static)"
-        )
-    if implementation not in ("pallas", None):
-        raise ValueError(f"implementation is {implementation!r}; pass 'pallas' or None")
+@functools.partial(jax.jit, static_argnums=(0, 2))
+def _compiled(back_end: Callable[..., Any], inputs: Inputs, settings: Settings) -> Any:
+    return on_each_device(functools.partial(back_end, settings=settings), inputs)
 
 
-def _static_scale(scale: float) -> float:
-    if isinstance(scale, jax.core.Tracer):
-        raise TypeError(
-            "scale is a traced value; pass a Python number (under jit, list it in "
-            "static_argnames), or multiply query by it and pass scale=1"
-        )
-    if np.ndim(scale) != 0 or not jnp.isdtype(
-        np.asarray(scale).dtype, ("integral", "real floating")
-    ):
-        raise TypeError(f"scale is {scale!r}; pass one real number, or None for 1/sqrt(dim)")
-    if not math.isfinite(scale):
-        raise ValueError(f"scale is {scale}; pass a finite number, or None for 1/sqrt(dim)")
-    return float(scale)
+def _through_cudnn(inputs: Inputs, settings: Settings) -> Array:
+    # A machine with a GPU may still be compiling for its CPU, or for a TPU.
+    return jax.lax.platform_dependent(
+        inputs,
+        cuda=lambda x: cudnn.attend(x, settings.scoring),
+        default=lambda x: _through_ours(x, settings._replace(implementation=None))[0],
+    )
+
+
+def _through_ours(inputs: Inputs, settings: Settings) -> tuple[Array, Array]:
+    dtype = inputs.q.dtype
+    if dtype == jnp.float16:  # a TPU's kernels have no such type, and small gradients would vanish
+        q, k, v = (x.astype(jnp.float32) for x in inputs[:3])
+        inputs = inputs._replace(q=q, k=k, v=v)
+    out, lse = attend(inputs, settings)
+    return out.astype(dtype), lse

@@ -19,7 +19,8 @@ LESSON = "06_pallas_attention.ipynb"
 # Run after lesson 06: its last kernel was compiled just now, and by no package of the checkout's.
 PROOF = f"""
 import flashlib
-reading = measure.estimate(pallas_attention, *[shaped(2048, 128)] * 3)
+kernel = functools.partial(pallas_attention, block_q=512, block_k=256)
+reading = measure.estimate(kernel, *[shaped(2048, 128)] * 3)
 assert reading.vmem and reading.time and not reading.recorded, reading
 assert not flashlib.__file__.startswith({str(ROOT)!r})
 """

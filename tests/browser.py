@@ -28,6 +28,8 @@ def jupyterlab(python, folder, scratch, environment):
     }.items():
         (settings / name).parent.mkdir(parents=True)
         (settings / f"{name}.jupyterlab-settings").write_text(json.dumps(choices))
+    (page_config := homes["JUPYTER_CONFIG_DIR"] / "labconfig/page_config.json").parent.mkdir()
+    page_config.write_text('{"exposeAppInBrowser": true}')  # JupyterLab 3 loses the flag for this
     options = ["--ip=127.0.0.1", "--no-browser", "--allow-root", "--expose-app-in-browser"]
     server = subprocess.Popen(
         [python, "-m", "jupyterlab", *options, "--LabApp.extension_manager=readonly"],

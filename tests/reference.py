@@ -7,7 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-SLACK = {"float32": 2e-5, "bfloat16": 4e-3}  # as a share of the largest expected value
+SLACK = {
+    "float32": 2e-5,
+    "bfloat16": 4e-3,
+    "float16": 5e-4,
+}  # as a share of the largest expected value
 
 
 def as_float64(*arrays):

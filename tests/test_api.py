@@ -4,11 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from jax.sharding import PartitionSpec as P
 
 import flashlib
 from tests import reference
+from tests.cases import EDGE_CASES, Case
+
+both = pytest.mark.parametrize("implementation", ["xla", "pallas"])
 
 
 def heads_first(q, k, v, **options):
@@ -16,64 +18,221 @@ def heads_first(q, k, v, **options):
     return flashlib.attention(*(x.swapaxes(-3, -2) for x in (q, k, v)), **options).swapaxes(-3, -2)
 
 
-def check(q, k, v, d_out, wrap=lambda fn: fn, **options):
-    out, pullback = jax.vjp(wrap(partial(heads_first, **options)), q, k, v)
-    reference.assert_output(out, q, k, v, **options)
-    reference.assert_gradients(pullback(d_out), q, k, v, d_out, **options)
+def assert_close(actual, expected):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for ours, theirs in zip(*map(jax.tree.leaves, (actual, expected)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=3e-5, strict=True)
 
 
-@settings(max_examples=5)
-@given(
-    n_q=st.integers(1, 300),
-    n_k=st.integers(1, 300),
-    dim=st.sampled_from([64, 80, 96, 256]),
-    dim_v=st.sampled_from([None, 24]),
-    dtype=st.sampled_from(["float32", "bfloat16"]),
-    lead=st.sampled_from([(1,), (2, 2)]),
-    is_causal=st.booleans(),
+def with_gradients(fn, *arrays):
+    out, pullback = jax.vjp(fn, *arrays)
+    return out, pullback(jnp.cos(jnp.arange(out.size, dtype=out.dtype)).reshape(out.shape))
+
+
+@both
+@pytest.mark.parametrize("name", EDGE_CASES)
+def test_inputs_that_break_other_kernels(name, implementation):
+    EDGE_CASES[name].check(implementation)
+
+
+@both
+@pytest.mark.parametrize(
+    ("queries", "keys", "options", "counts"),
+    [
+        (2, 5, {"is_causal": True, "query_offset": 3}, [4, 5]),
+        (5, 5, {"local_window_size": (2, 0)}, [1, 2, 3, 3, 3]),
+        (3, 3, {"is_causal": True, "query_offset": -1}, [0, 1, 2]),
+        (2, 3, {"local_window_size": 2**40, "query_offset": np.int64(7)}, [3, 3]),
+    ],
 )
-def test_any_shape(n_q, n_k, dim, dim_v, dtype, lead, is_causal):
-    inputs = reference.make_inputs(n_q, n_k, dim, dim_v=dim_v, dtype=dtype, lead=lead)
-    check(*inputs, is_causal=is_causal)
+def test_how_many_keys_each_query_sees(queries, keys, options, counts, implementation):
+    q, k = jnp.zeros((queries, 1, 8)), jnp.zeros((keys, 1, 8))
+    _, lse = flashlib.attention(
+        q, k, k, return_residual=True, implementation=implementation, **options
+    )
+    np.testing.assert_allclose(np.exp(lse[:, 0]), counts, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("n_q", "n_k"), [(1, 1), (2, 192), (1025, 1025)])
-def test_causal_lengths(n_q, n_k):
-    check(*reference.make_inputs(n_q, n_k, lead=(1,)), is_causal=True)
-
-
-@pytest.mark.parametrize("scale", [0, -0.3])
-def test_any_scale(scale):
-    check(*reference.make_inputs(130, 130, lead=(1,)), scale=scale, is_causal=True)
-
-
-def test_large_bf16_logits_are_as_accurate_as_f32_scores():
+@both
+def test_large_bf16_logits_are_as_accurate_as_f32_scores(implementation):
     """Plain bf16 attention is far off here, so the usual tolerance would let anything pass."""
     q, k, v, d_out = reference.make_inputs(64, 200, dtype="bfloat16", lead=(1,))
     k = k.at[..., :2].set(64 + 4 * k[..., 2:3] * jnp.array([1, -1], k.dtype))
     q = q.at[..., :2].set(44 + q[..., :2])
-    out, pullback = jax.vjp(heads_first, q, k, v)
+    out, pullback = jax.vjp(partial(heads_first, implementation=implementation), q, k, v)
     _, dk, dv = pullback(d_out)
     expected = reference.attention(q, k, v), *reference.gradients(q, k, v, d_out)[1:]
     for got, want in zip(reference.as_float64(out, dk, dv), expected, strict=True):
         assert np.abs(got - want).max() < 0.012 * np.abs(want).max()
 
 
-def test_grouped_heads_match_jax():
-    keys = jax.random.split(jax.random.key(0), 4)
-    heads = (6, 2, 2, 6)
-    *qkv, d_out = (jax.random.normal(r, (2, 40, h, 16)) for r, h in zip(keys, heads, strict=True))
-    results = []
-    for fn in (flashlib.attention, jax.nn.dot_product_attention):
-        out, pullback = jax.vjp(partial(fn, is_causal=True), *qkv)
-        results.append([out, *pullback(d_out)])
-    for ours, theirs in zip(*results, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=2e-5)
+@both
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo("float32").min, -1e9])
+def test_a_bias_can_serve_as_a_mask(hidden, implementation):
+    (q, k, v, _), _ = Case(20, 200).arrays()
+    seen, attend = np.arange(200) >= 150, partial(flashlib.attention, implementation=implementation)
+    assert_close(
+        with_gradients(partial(attend, bias=np.where(seen, 0, hidden)), q, k, v),
+        with_gradients(partial(jax.nn.dot_product_attention, mask=seen), q, k, v),
+    )
 
 
-def test_grad_of_checkpoint_of_vmap():
-    inputs = reference.make_inputs(40, 150, lead=(3, 2))
-    check(*inputs, wrap=lambda fn: jax.jit(jax.checkpoint(jax.vmap(fn))))
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"is_causal": 1, "scale": np.float32(0.2)},
+        {"bias": 3, "mask": True, "local_window_size": 5},
+        {"bias": np.arange(40).reshape(1, 40) % 3, "mask": np.tri(40, dtype=bool)[None]},
+        {
+            "query_seq_lengths": [40, 3],
+            "key_value_seq_lengths": [37, 40],
+            "local_window_size": [4, 1],
+        },
+    ],
+)
+def test_it_takes_what_jax_takes(options):
+    (q, k, v, _), _ = Case(40, 40, batch=2, heads=2, group=3).arrays()
+    functions = flashlib.attention, jax.nn.dot_product_attention
+    assert_close(*(with_gradients(partial(fn, **options), q, k, v) for fn in functions))
+
+
+def test_a_traced_scale_and_window_and_no_batch_axis():
+    (q, k, v, _), _ = Case(40, 40).arrays()
+
+    def run(fn, window):
+        def attend(scale, q):
+            return fn(q, k, v, scale=scale, local_window_size=window)
+
+        return with_gradients(attend, jnp.float32(0.3), q[0])
+
+    functions = flashlib.attention, jax.nn.dot_product_attention
+    assert_close(*(jax.jit(partial(run, fn))((3, 2)) for fn in functions))
+
+
+def test_nan_in_padded_queries_stays_out_of_a_learnt_scale():
+    (q, k, v, _), _ = Case(9, 9).arrays()
+
+    @jax.grad
+    def gradient(scale, q):
+        return flashlib.attention(q, k, v, scale=scale, query_seq_lengths=[6]).sum()
+
+    assert gradient(0.5, q.at[:, 6:].set(np.nan)) == gradient(0.5, q) != 0
+
+
+@pytest.mark.parametrize(("batch", "queries", "keys"), [(0, 3, 3), (2, 0, 3), (2, 3, 0)])
+def test_an_empty_axis(batch, queries, keys):
+    q, k = jnp.ones((batch, queries, 2, 8)), jnp.ones((batch, keys, 2, 8))
+    out, lse = flashlib.attention(q, k, k, return_residual=True)
+    assert_close((out, lse), (0 * q, jnp.full(q.shape[:3], -jnp.inf, "float32")))
+
+
+@both
+def test_grad_of_checkpoint_of_vmap_with_some_arguments_shared(implementation):
+    (q, k, v, bias), _ = Case(40, 150, batch=6, bias_shape=(2, 1, 40, 150)).arrays()
+    q, k, v = q.reshape(3, 2, 40, 1, 32), k[:2], v.reshape(3, 2, 150, 1, 32)
+    lengths = jnp.array([[150, 1], [7, 130], [129, 128]])
+
+    def mapped(fn, *arrays):
+        def one(q, k, v, bias, n):
+            return fn(q, k, v, bias, key_value_seq_lengths=n)
+
+        return jax.checkpoint(jax.vmap(one, (0, None, 0, None, 0)))(*arrays, lengths)
+
+    functions = (
+        partial(flashlib.attention, implementation=implementation),
+        jax.nn.dot_product_attention,
+    )
+    assert_close(*(with_gradients(partial(mapped, fn), q, k, v, bias) for fn in functions))
+
+
+@both
+def test_vmap_of_vmap_of_grad_over_the_mask_alone(implementation):
+    (q, k, v, _), _ = Case(9, 9).arrays()
+    masks = (np.random.default_rng(0).random((2, 3, 9, 9)) < 0.5) | np.eye(9, dtype=bool)
+
+    def run(fn):
+        return jax.vmap(jax.vmap(lambda m: with_gradients(partial(fn, mask=m), q, k, v)))(masks)
+
+    ours = partial(flashlib.attention, implementation=implementation)
+    assert_close(run(ours), run(jax.nn.dot_product_attention))
+
+
+@both
+def test_a_scan_over_offsets_is_causal_attention(implementation):
+    (q, k, v, _), _ = Case(150, 150).arrays()
+
+    def in_chunks(q, k, v):
+        def step(offset, chunk):
+            options = {"is_causal": True, "query_offset": offset, "implementation": implementation}
+            return offset + 50, flashlib.attention(chunk, k, v, **options)
+
+        return jax.lax.scan(step, 0, q.reshape(3, 1, 50, 1, 32))[1].reshape(q.shape)
+
+    whole = partial(jax.nn.dot_product_attention, is_causal=True)
+    assert_close(with_gradients(in_chunks, q, k, v), with_gradients(whole, q, k, v))
+
+
+@both
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_shard_map_over_heads_that_share_their_keys(implementation, check_vma):
+    (q, k, v, bias), _ = Case(40, 40, group=4, bias_shape=(40, 40)).arrays()
+    options = {"is_causal": True, "key_value_seq_lengths": np.array([33], np.int32)}
+    sharded = jax.shard_map(
+        partial(flashlib.attention, implementation=implementation, **options),
+        mesh=jax.sharding.Mesh(jax.devices()[:2], "x"),
+        in_specs=(P(None, None, "x"), P(), P(), P()),
+        out_specs=P(None, None, "x"),
+        check_vma=check_vma,
+    )
+    functions = jax.jit(sharded), partial(jax.nn.dot_product_attention, **options)
+    assert_close(*(with_gradients(fn, q, k, v, bias) for fn in functions))
+
+
+@pytest.mark.parametrize(
+    ("of_queries", "of_keys"),
+    [(P("x"), P("x")), (P(None, None, "x"),) * 2, (P(None, None, "x"), P()), (P(None, "x"),) * 2],
+)
+def test_arrays_that_are_sharded_over_explicit_axes(of_queries, of_keys):
+    (q, k, v, bias), _ = Case(40, 40, batch=2, heads=2, group=2, bias_shape=(4, 1, 40)).arrays()
+    options = {"is_causal": True, "key_value_seq_lengths": np.array([33, 2], np.int32)}
+
+    def gradients(fn, *arrays):
+        return jax.grad(lambda *x: (fn(*x, **options) ** 2).sum() / 10, (0, 1, 2, 3))(*arrays)
+
+    expected = gradients(jax.nn.dot_product_attention, q, k, v, bias)
+    with jax.set_mesh(jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Explicit,))):
+        shards = jax.device_put((q, k, v, bias), (of_queries, of_keys, of_keys, P()))
+        actual = jax.jit(partial(gradients, flashlib.attention))(*shards)
+    assert_close(actual, expected)
+
+
+@both
+@pytest.mark.parametrize("precision", ["highest", "bfloat16", "F32_F32_F32"])
+def test_any_default_precision(precision, implementation):
+    case = Case(20, 20, dtype="bfloat16" if precision == "highest" else "float32")
+    step, arguments = case.program(implementation)
+    with jax.default_matmul_precision(precision):
+        results = jax.jit(step)(*arguments)
+    case.assert_right(results)
+
+
+@both
+def test_64_bit_mode(implementation):
+    options = {"is_causal": True, "segment_ids": np.arange(140)[None] // 50, "query_offset": 1}
+    with jax.enable_x64():
+        Case(140, 140, options=options).check(implementation)
+
+
+def test_float64_keeps_its_precision():
+    with jax.enable_x64():
+        q, k, v, _ = reference.make_inputs(30, 600, dtype="float64", lead=(1,))
+        np.testing.assert_allclose(heads_first(q, k, v), reference.attention(q, k, v), atol=1e-13)
+
+
+def test_the_loops_hold_no_square_of_scores():
+    x = jax.ShapeDtypeStruct((1, 8192, 8, 64), "float32")
+    program = jax.jit(partial(with_gradients, partial(flashlib.attention, is_causal=True)))
+    assert program.lower(x, x, x).compile().memory_analysis().temp_size_in_bytes < 8 * 8192**2 / 2
 
 
 def zeros(*shape, dtype="float32"):
@@ -85,20 +244,37 @@ def zeros(*shape, dtype="float32"):
     [
         ({"query": [1.0]}, TypeError, "query is a list"),
         ({"query": zeros(4, 16)}, ValueError, r"query has shape \(4, 16\)"),
-        ({"key": zeros(4, 8, 16)}, ValueError, "key has shape .* batch axis"),
+        ({"key": zeros(4, 8, 16)}, ValueError, "key has batch size 1 but query has 2"),
         ({"key": zeros(3, 4, 8, 16)}, ValueError, "key has batch size 3 but query has 2"),
         ({"key": zeros(2, 4, 8, 32)}, ValueError, "key has head size 32 but query has 16"),
         ({"value": zeros(2, 5, 8, 16)}, ValueError, "value has length 5 but key has 4"),
         ({"value": zeros(2, 4, 4, 16)}, ValueError, "value has head count 4 but key has 8"),
         (dict.fromkeys(["key", "value"], zeros(2, 4, 6, 16)), ValueError, "pass 1, 2, 4 or 8"),
-        ({"query": zeros(2, 0, 8, 16)}, ValueError, "query .* at least one"),
+        ({"query": zeros(2, 4, 0, 16)}, ValueError, "query .* at least one"),
         ({"query": zeros(2, 4, 8, 16, dtype="int32")}, TypeError, "query has dtype int32"),
-        ({"key": zeros(2, 4, 8, 16, dtype="float16")}, TypeError, "float32 or bfloat16"),
         ({"value": zeros(2, 4, 8, 16, dtype=jnp.bfloat16)}, TypeError, "but query has float32"),
         ({"implementation": "triton"}, ValueError, "implementation is 'triton'"),
         ({"is_causal": "yes"}, TypeError, "is_causal is 'yes'"),
         ({"scale": "1"}, TypeError, "scale is '1'"),
         ({"scale": np.nan}, ValueError, "scale is nan"),
+        ({"mask": zeros(4, 4)}, TypeError, "mask has dtype float32; pass booleans"),
+        ({"mask": zeros(3, 4, dtype=bool)}, ValueError, r"mask .* \(2, 8, 4, 4\)"),
+        ({"bias": zeros(1, 2, 8, 4, 4)}, ValueError, "bias has shape"),
+        ({"bias": "none"}, TypeError, "bias is 'none'"),
+        ({"query_seq_lengths": [1, 2, 3]}, ValueError, r"query_seq_lengths .* pass \(2,\)"),
+        ({"key_value_seq_lengths": zeros(2)}, TypeError, "key_value_seq_lengths .* integers"),
+        ({"local_window_size": -1}, ValueError, "local_window_size is -1"),
+        ({"local_window_size": (3, -1)}, ValueError, "0 or more"),
+        ({"local_window_size": (1, 2, 3)}, ValueError, "or a pair"),
+        ({"local_window_size": 1.5}, TypeError, "local_window_size .* integers"),
+        ({"segment_ids": zeros(2, 5, dtype=int)}, ValueError, r"segment_ids .* pass \(2, 4\)"),
+        ({"segment_ids": (zeros(2, 4, dtype=int),)}, ValueError, "segment_ids .* a pair"),
+        ({"segment_ids": zeros(2, 4)}, TypeError, "segment_ids .* integers"),
+        ({"query_offset": 0.5}, TypeError, "query_offset .* integers"),
+        ({"query_offset": [1, 2, 3]}, ValueError, "query_offset has shape"),
+        ({"logit_softcap": 0}, ValueError, "logit_softcap is 0.0; pass a positive"),
+        ({"logit_softcap": np.inf}, ValueError, "logit_softcap is inf"),
+        ({"implementation": "cudnn"}, ValueError, "cannot serve a dtype"),
     ],
 )
 def test_bad_input_is_named(change, error, message):
@@ -106,7 +282,8 @@ def test_bad_input_is_named(change, error, message):
         flashlib.attention(**dict.fromkeys(["query", "key", "value"], zeros(2, 4, 8, 16)) | change)
 
 
-def test_traced_scale_is_refused():
+@pytest.mark.parametrize("name", ["is_causal", "logit_softcap"])
+def test_what_must_be_static_says_so(name):
     x = zeros(4, 1, 16)
-    with pytest.raises(TypeError, match="scale is a traced value"):
-        jax.jit(flashlib.attention)(x, x, x, scale=0.5)
+    with pytest.raises(TypeError, match=f"(?s){name} is .* make it static"):
+        jax.jit(flashlib.attention)(x, x, x, **{name: 1})

@@ -17,7 +17,16 @@ LESSON_MODULES = [
     "recompute",
     "pallas_backward",
 ]
-LAYERS = ["host", *LESSON_MODULES, "kernels", "api", "measure", "classroom"]
+LAYERS = [
+    "host",
+    *LESSON_MODULES,
+    "kernels",
+    "arguments",
+    "sharding",
+    "api",
+    "measure",
+    "classroom",
+]
 
 
 def test_importing_is_light_and_keeps_libtpu_off_the_network():

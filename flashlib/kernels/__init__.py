@@ -1,4 +1,1 @@
-"""The tuned Pallas kernels behind `flashlib.attention`.
-
-Read `masks`, `plan`, `tiles`, `forward` and `backward` in that order; `attention` joins them.
-"""
+"""The back ends of `flashlib.attention`. docs/attention.md gives an order to read them in."""

@@ -1,68 +1,88 @@
-"""The two kernels as one differentiable function, for any length."""
+"""Joins the passes into one differentiable function, and picks a back end for each."""
 
+import functools
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
+from jax.experimental import pallas as pl
 from jaxtyping import Array, Float
 
+from flashlib.kernels import xla
 from flashlib.kernels.backward import backward
+from flashlib.kernels.batching import in_parts, vmap_as_batch
 from flashlib.kernels.forward import forward
-from flashlib.kernels.plan import Plan
+from flashlib.kernels.plan import Chip, make_plan
+from flashlib.kernels.scoring import Inputs, Scoring, reciprocal
 
-__all__ = ["pallas_attention"]
-
-
-@partial(jax.jit, static_argnames="plan")
-def pallas_attention(
-    query: Float[Array, "b q h d"],
-    key: Float[Array, "b k g d"],
-    value: Float[Array, "b k g e"],
-    plan: Plan,
-) -> Float[Array, "b q h e"]:
-    # The kernels scale after taking the maximum, which needs a scale that keeps the order.
-    q = _heads_first(-query if plan.scale < 0 else query, plan.query_block)
-    k, v = (_heads_first(x[:, : plan.mask.keys], plan.key_chunk) for x in (key, value))
-    return _attend(q, k, v, plan).swapaxes(1, 2)[:, : query.shape[1]]
+Results = tuple[Float[Array, "b h q e"], Float[Array, "b h q"]]
 
 
-def _heads_first(x: Float[Array, "b n h d"], block: int) -> Float[Array, "b h padded d"]:
-    """Pad with zeros. The mask hides the extra keys; the extra queries get no cotangent."""
-    return jnp.pad(x.swapaxes(1, 2), ((0, 0), (0, 0), (0, -x.shape[1] % block), (0, 0)))
+class Settings(NamedTuple):
+    scoring: Scoring
+    implementation: str | None
+    chip: Chip
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(3,))
-def _attend(q: Array, k: Array, v: Array, plan: Plan) -> Array:
-    return forward(q, k, v, plan)[0]
+def _run(settings: Settings, inputs: Inputs, *cotangent: Array) -> tuple[Array, ...]:
+    """The forward pass or, given a cotangent and the statistics, the backward one."""
+    scoring, implementation, chip = settings
+    kernel, plain = (backward, xla.backward) if cotangent else (forward, xla.forward)
+    loops: Callable[..., Any] = functools.partial(plain, scoring=scoring)
+    plan = make_plan(inputs, scoring, chip, is_backward=bool(cotangent))
+    if implementation == "xla" or plan is None:
+        return loops(inputs, *cotangent)
+
+    def pallas(interpret: bool, inputs: Inputs, *cotangent: Array) -> tuple[Array, ...]:
+        table_bytes = 16 * (pl.cdiv(inputs.mask.queries, plan.query_block) + 1)
+        most = len(inputs.q) if inputs.mask.is_fixed else max(chip.smem // table_bytes, 1)
+        call = functools.partial(kernel, scoring=scoring, plan=plan, chip=chip, interpret=interpret)
+        return in_parts(call, most, inputs, *cotangent)
+
+    on_tpu, interpreted = (vmap_as_batch(functools.partial(pallas, x)) for x in (False, True))
+    # The interpreter fails shard_map's check_vma, and the slower one can deadlock there.
+    can_interpret = not jax.typeof(inputs.q).manual_axis_type.varying
+    elsewhere = interpreted if implementation == "pallas" and can_interpret else loops
+    # The platform being lowered for decides, so a laptop can compile the real kernel.
+    return jax.lax.platform_dependent(inputs, *cotangent, tpu=on_tpu, default=elsewhere)
 
 
-def _attend_and_save(q: Array, k: Array, v: Array, plan: Plan) -> tuple[Array, tuple[Array, ...]]:
-    out, lse = forward(q, k, v, plan)
-    return out, (q, k, v, out, lse)
+def _logsumexp(stats: Float[Array, "b h 2 q"], scoring: Scoring) -> Float[Array, "b h q"]:
+    top, total = stats[:, :, 0], stats[:, :, 1]
+    return jnp.where(total == 0, -jnp.inf, top * scoring.unit + jnp.log(total))
 
 
-def _pull_back(plan: Plan, saved: tuple[Array, ...], d_out: Array) -> tuple[Array, ...]:
-    q, k, v, out, lse = saved
-    delta = (out.astype(jnp.float32) * d_out.astype(jnp.float32)).sum(axis=-1)[:, :, None]
-    return _vmap_as_batch(partial(backward, plan=plan))(q, k, v, d_out, lse, delta)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def attend(inputs: Inputs, settings: Settings) -> Results:
+    """The output and the logsumexp."""
+    out, stats = _run(settings, inputs)
+    return out, _logsumexp(stats, settings.scoring)
 
 
-_attend.defvjp(_attend_and_save, _pull_back)
+def _attend_and_save(primals: Any, settings: Settings) -> tuple[Results, Any]:
+    """The logsumexp is saved as its two terms: added, a large maximum would round the sum away."""
+    inputs = custom_vjp_primal_tree_values(primals)
+    out, stats = _run(settings, inputs)
+    learnt_bias = inputs.bias if primals.bias is not None and primals.bias.perturbed else None
+    return (out, _logsumexp(stats, settings.scoring)), (inputs, out, stats, learnt_bias)
 
 
-def _vmap_as_batch(fn: Callable[..., tuple[Array, ...]]) -> Callable[..., tuple[Array, ...]]:
-    """Fold a mapped axis into the batch: Pallas cannot map an array that stays in HBM."""
-    folded = jax.custom_batching.custom_vmap(fn)
+def _pull_back(settings: Settings, saved: Any, cotangents: Any) -> tuple[Inputs]:
+    (inputs, out, stats, learnt_bias), (d_out, d_lse) = saved, cotangents
+    d_out = jnp.zeros_like(out) if isinstance(d_out, SymbolicZero) else d_out
+    delta = (out.astype(stats.dtype) * d_out.astype(stats.dtype)).sum(axis=3)
+    if not isinstance(d_lse, SymbolicZero):
+        delta -= d_lse  # the logsumexp's gradient for each logit is that logit's weight
+    top, total = stats[:, :, 0], stats[:, :, 1]
+    rows = jnp.stack([top, reciprocal(total), delta], axis=2)
+    rows = jnp.where(total[:, :, None] == 0, 0, rows)  # a padded query may have left NaN
+    dq, dk, dv = _run(settings, inputs, d_out, rows)
+    d_bias = None
+    if learnt_bias is not None:  # loops, since it may be a sum over any of the kernel's grid axes
+        (d_bias,) = xla.backward(inputs, d_out, rows, settings.scoring, wanted=("bias",))
+    return (Inputs(dq, dk, dv, d_bias, jax.tree.map(lambda _: None, inputs.mask)),)
 
-    @folded.def_vmap
-    def rule(size: int, mapped: list[bool], *arrays: Array) -> Any:
-        stacks = (
-            x if m else jnp.broadcast_to(x, (size, *x.shape))
-            for x, m in zip(arrays, mapped, strict=True)
-        )
-        results = folded(*(jax.lax.collapse(x, 0, 2) for x in stacks))
-        return tuple(x.reshape(size, -1, *x.shape[1:]) for x in results), (True,) * len(results)
 
-    return folded
+attend.defvjp(_attend_and_save, _pull_back, symbolic_zeros=True)

@@ -1,124 +1,156 @@
-"""The backward pass: one kernel of five matmuls that recomputes the weights a tile at a time.
+"""The backward kernel: five matmuls, which recompute the weights a tile at a time.
 
 A chunk of keys stays in VMEM, with the sums for its dK and dV, while the queries of every head that
 shares it stream past. If there are several chunks, the sum for dQ waits in HBM between them.
 """
 
-from functools import partial
+import dataclasses
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Float
 
-from flashlib.kernels.launch import launch
-from flashlib.kernels.plan import Plan
-from flashlib.kernels.tiles import Ref, matmul, walk
+from flashlib.kernels.blocks import (
+    Index,
+    Matrix,
+    Ref,
+    Specs,
+    flipped,
+    layout,
+    result,
+    span_of,
+    tables,
+)
+from flashlib.kernels.plan import Chip, Plan
+from flashlib.kernels.scoring import Inputs, Scoring
+from flashlib.kernels.step import Scored, Step
+from flashlib.kernels.walk import walk
 
-__all__ = ["backward"]
 
+def _accumulate(step: Step, sums: list[Ref], copies: list[Ref]) -> None:
+    q, d_out = step.tokens(step.refs["q"], "qd"), step.tokens(step.refs["d_out"], "qe")
+    # Padding must add nothing to dK and dV.
+    if step.mask.query_lengths is not None or step.mask.queries % step.plan.query_block:
+        for block, copy in zip((q, d_out), copies, strict=True):
+            copy[...] = block.read(count=step.real_queries).values
+        q, d_out = q._replace(ref=copies[0]), d_out._replace(ref=copies[1])
+    dq, dk, dv = sums[0], step.tokens(sums[1], "kd"), step.tokens(sums[2], "ke")
 
-def _kernel(
-    inputs: tuple[Ref, ...],
-    outputs: tuple[Ref, ...],
-    dq_hbm: Ref | None,
-    sums: tuple[Ref, ...],
-    *,
-    plan: Plan,
-) -> None:
-    q_ref, k_ref, v_ref, d_out_ref, lse_ref, delta_ref = inputs
-    (dq_ref, dk_ref, dv_ref), (dq_sum, dk_sum, dv_sum) = outputs, sums
-    b, g, chunk, member, block = (pl.program_id(axis) for axis in range(5))
-    last_chunk, last_member, last_block = (pl.num_programs(axis) - 1 for axis in (2, 3, 4))
+    def add(tile: Scored) -> None:
+        top, share, delta = (step.refs["stats"][i : i + 1, tile.queries] for i in range(3))
+        p = step.scoring.exp(tile.logits - top) * share
+        dp = step.matmul(tile.v, d_out.read(tile.queries), "kq")
+        ds = step.scoring.through_cap(p * (dp - delta), tile.products)
+        weights, slopes = (Matrix(x.astype(q.ref.dtype), "kq") for x in (p, ds))
+        dv.ref[dv.at(tile.keys)] += step.matmul(weights, d_out.read(tile.queries), dv.axes)
+        dk.ref[dk.at(tile.keys)] += step.matmul(slopes, q.read(tile.queries), dk.axes)
+        dq[:, tile.queries] += step.matmul(tile.k, slopes, "dq")
 
-    @pl.when((member == 0) & (block == 0))
-    def start_keys() -> None:
-        dk_sum[...] = jnp.zeros_like(dk_sum)
-        dv_sum[...] = jnp.zeros_like(dv_sum)
-
-    dq_sum[...] = jnp.zeros_like(dq_sum)
-    if dq_hbm is not None:
-        parked = dq_hbm.at[b, g, member, block]
-        pl.when(chunk > 0)(lambda: pltpu.sync_copy(parked, dq_sum))
-
-    def accumulate(keys: pl.Slice, queries: slice, s: Float[Array, "k q"]) -> None:
-        q, d_out = q_ref[queries], d_out_ref[queries]
-        p = jnp.exp2((s - lse_ref[:1, queries]) * plan.rate - lse_ref[1:, queries])
-        dp = matmul("ke,qe->kq", v_ref[keys], d_out, plan)
-        ds = (p * (dp - delta_ref[:, queries])).astype(q.dtype)
-        dv_sum[keys] += matmul("kq,qe->ke", p.astype(q.dtype), d_out, plan)
-        dk_sum[keys] += matmul("kq,qd->kd", ds, q, plan)
-        dq_sum[:, queries] += matmul("kd,kq->dq", k_ref[keys], ds, plan)
-
-    walk(accumulate, q_ref, k_ref, block, chunk, plan, plan.backward)
-
-    if dq_hbm is not None:
-        pl.when(chunk < last_chunk)(lambda: pltpu.sync_copy(dq_sum, parked))
-
-    @pl.when(chunk == last_chunk)
-    def finish_queries() -> None:
-        dq_ref[...] = (dq_sum[...] * abs(plan.scale)).T.astype(dq_ref.dtype)
-
-    @pl.when((member == last_member) & (block == last_block))
-    def finish_keys() -> None:
-        dk_ref[...] = (dk_sum[...] * abs(plan.scale)).astype(dk_ref.dtype)
-        dv_ref[...] = dv_sum[...].astype(dv_ref.dtype)
+    walk(step, q, add)
 
 
 def backward(
-    q: Float[Array, "b h q d"],
-    k: Float[Array, "b g k d"],
-    v: Float[Array, "b g k e"],
+    inputs: Inputs,
     d_out: Float[Array, "b h q e"],
-    lse: Float[Array, "b h 2 q"],
-    delta: Float[Array, "b h 1 q"],
+    stats: Float[Array, "b h 3 q"],
+    scoring: Scoring,
     plan: Plan,
+    chip: Chip,
+    interpret: bool,
 ) -> tuple[Float[Array, "b h q d"], Float[Array, "b g k d"], Float[Array, "b g k e"]]:
-    """dQ, dK and dV. `delta` is each query's dot product of its output with `d_out`."""
-    batch, heads, length, dim = q.shape
-    key_heads, dim_v, size = k.shape[1], v.shape[-1], plan.query_block
-    group, chunks, blocks = heads // key_heads, k.shape[2] // plan.key_chunk, length // size
+    """dQ, dK and dV. `stats` is each query's largest logit, 1 over its sum, and its D."""
+    (batch, heads, length, dim), (_, key_heads, keys, dim_v) = inputs.q.shape, inputs.v.shape
+    group, size = heads // key_heads, plan.query_block
+    chunks, blocks = pl.cdiv(keys, plan.key_chunk), pl.cdiv(length, size)
 
-    def query_index(b: Array, g: Array, chunk: Array, member: Array, block: Array) -> tuple:
-        return b, g * group + member, block, 0
+    def history(b: Index, block: Index, chunk: Index, table: dict[str, Ref]) -> tuple[Array, Array]:
+        """Whether the block meets this chunk, and whether it has met an earlier one."""
+        span, first_key = span_of(table, b, block, blocks), chunk * plan.key_chunk
+        sees_any = span.start < span.stop
+        meets = sees_any & (span.start < first_key + plan.key_chunk) & (first_key < span.stop)
+        return meets, sees_any & (span.start < first_key)
 
-    def row_index(b: Array, g: Array, chunk: Array, member: Array, block: Array) -> tuple:
-        return b, g * group + member, 0, block
+    def locate(b: Index, g: Index, chunk: Index, member: Index, block: Index, table: Any) -> tuple:
+        if chunks > 1:  # an index that stands still fetches nothing
+            block = jnp.where(history(b, block, chunk, table)[0], block, 0)
+        return b, g * group + member, block, chunk
 
-    def dq_index(b: Array, g: Array, chunk: Array, member: Array, block: Array) -> tuple:
+    def locate_dq(b: Index, g: Index, chunk: Index, member: Index, block: Index, _: Any) -> tuple:
         # An output is written when its index moves on, so stand still until the last chunk.
-        done = chunk == chunks - 1
-        return query_index(b, g, chunk, jnp.where(done, member, 0), jnp.where(done, block, 0))
+        member, block = (jnp.where(chunk == chunks - 1, x, 0) for x in (member, block))
+        return b, g * group + member, block, chunk
 
-    q_spec, d_out_spec = (pl.BlockSpec((None, None, size, d), query_index) for d in (dim, dim_v))
-    k_spec, v_spec = (
-        pl.BlockSpec((None, None, plan.key_chunk, d), lambda b, g, chunk, *_: (b, g, chunk, 0))
-        for d in (dim, dim_v)
-    )
-    lse_spec, delta_spec = (pl.BlockSpec((None, None, n, size), row_index) for n in (2, 1))
-    parked = jax.ShapeDtypeStruct((batch, key_heads, group, blocks, dim, size), jnp.float32)
-    sums = [(dim, size), (plan.key_chunk, dim), (plan.key_chunk, dim_v)]
-    gradients, _ = launch(
-        partial(_kernel, plan=plan),
-        (q, k, v, d_out, lse, delta),
-        name="attention_backward",
-        grid=(batch, key_heads, chunks, group, blocks),
-        in_specs=[(q_spec, k_spec, v_spec, d_out_spec, lse_spec, delta_spec)],
-        out_specs=(
-            (pl.BlockSpec((None, None, size, dim), dq_index), k_spec, v_spec),
-            pl.BlockSpec(memory_space=pl.ANY) if chunks > 1 else None,
-        ),
+    def kernel(table: Any, refs: Any, results: Any, dq_hbm: Ref, sums: Any, copies: Any) -> None:
+        b, g, chunk, member, block = map(pl.program_id, range(5))
+        step = Step(inputs, scoring, plan, table, refs, b, block, chunk)
+        (meets, has_met), is_last = history(b, block, chunk, table), chunk == chunks - 1
+
+        @pl.when((member == 0) & (block == 0))
+        def start_keys() -> None:
+            for total in sums[1:]:
+                total[...] = jnp.zeros_like(total)
+
+        sums[0][...] = jnp.zeros_like(sums[0])
+        if chunks > 1:
+            parked = dq_hbm.at[(b * key_heads + g) * (chip.cores > 1), member, block]
+            pl.when(has_met & (meets | is_last))(lambda: pltpu.sync_copy(parked, sums[0]))
+        _accumulate(step, sums, copies)
+        if chunks > 1:
+            pl.when(meets & ~is_last)(lambda: pltpu.sync_copy(sums[0], parked))
+
+        @pl.when(is_last)
+        def finish_queries() -> None:
+            step.tokens(results[0], "qd").write(Matrix(sums[0][...] * scoring.scale, "dq"))
+
+        @pl.when((member == group - 1) & (block == blocks - 1))
+        def finish_keys() -> None:
+            results[1][...] = (sums[1][...] * scoring.scale).astype(results[1].dtype)
+            results[2][...] = sums[2][...].astype(results[2].dtype)
+
+    specs = Specs(plan, group, locate)
+    arrays, in_specs = specs.inputs(inputs)
+    arrays["d_out"], in_specs["d_out"] = flipped(d_out, dim_v), specs.queries(dim_v)
+    arrays["stats"] = jnp.pad(stats, ((0, 0), (0, 0), (0, 0), (0, -length % size)))
+    in_specs["stats"] = specs.rows(3)
+    out_specs = [
+        dataclasses.replace(specs, locate=locate_dq).queries(dim),
+        in_specs["k"],
+        in_specs["v"],
+    ]
+    # One core finishes a head of keys before it starts the next, so they can share a place to wait.
+    places = batch * key_heads if chip.cores > 1 else 1
+    parked = result(inputs.q, (places, group, blocks, dim, size), jnp.float32)
+    sums = [(dim, size), *(layout(plan.key_chunk, width, width) for width in (dim, dim_v))]
+    # Where memory is tight, each gradient overwrites a block that has had its last read.
+    # Not with a ragged last block, which pltpu.InterpretParams would hand back padded.
+    is_in_place = chunks > 1 and length % size == keys % plan.key_chunk == 0
+    prefetched = tables(inputs.mask, plan)
+    position = {name: len(prefetched) + i for i, name in enumerate(sorted(arrays))}
+    gradients, _ = pl.pallas_call(
+        kernel,
         out_shape=(
-            tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (q, k, v)),
+            [result(inputs.q, arrays[name].shape) for name in "qkv"],
             parked if chunks > 1 else None,
         ),
-        # Where memory is tight, each gradient overwrites a block that has had its last read.
-        input_output_aliases={0: 0, 1: 1, 2: 2} if chunks > 1 else {},
-        scratch_shapes=[tuple(pltpu.VMEM(shape, jnp.float32) for shape in sums)],
+        grid_spec=pltpu.PrefetchScalarGridSpec(
+            num_scalar_prefetch=1,
+            grid=(batch, key_heads, chunks, group, blocks),
+            in_specs=[in_specs],
+            out_specs=(out_specs, pl.BlockSpec(memory_space=pl.ANY) if chunks > 1 else None),
+            scratch_shapes=[
+                [pltpu.VMEM(shape, jnp.float32) for shape in sums],
+                [pltpu.VMEM(layout(size, width, width), d_out.dtype) for width in (dim, dim_v)],
+            ],
+        ),
+        input_output_aliases={position[n]: i for i, n in enumerate("qkv")} if is_in_place else {},
         compiler_params=pltpu.CompilerParams(
             dimension_semantics=("parallel", "parallel", "arbitrary", "arbitrary", "arbitrary"),
-            vmem_limit_bytes=plan.vmem_bytes,
+            vmem_limit_bytes=chip.vmem,
         ),
-    )
-    return gradients
+        interpret=interpret,
+        name="attention_backward",
+    )(prefetched, arrays)
+    dq, dk, dv = map(flipped, gradients, (dim, dim, dim_v))
+    return dq, dk, dv

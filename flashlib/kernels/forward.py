@@ -1,6 +1,6 @@
-"""The forward pass: an online softmax over the tiles of each block of queries."""
+"""The forward kernel: an online softmax over the tiles of each block of queries."""
 
-from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,89 +8,114 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Float
 
-from flashlib.kernels.launch import launch
-from flashlib.kernels.plan import Plan
-from flashlib.kernels.tiles import Ref, matmul, walk
+from flashlib.kernels.blocks import (
+    Index,
+    Matrix,
+    Ref,
+    Specs,
+    flipped,
+    layout,
+    result,
+    span_of,
+    tables,
+)
+from flashlib.kernels.plan import Chip, Plan
+from flashlib.kernels.scoring import LOWEST, Inputs, Scoring, reciprocal
+from flashlib.kernels.step import Scored, Step
+from flashlib.kernels.walk import walk
 
-__all__ = ["forward"]
 
+def _attend(step: Step, out_ref: Ref, stats_ref: Ref, max_ref: Ref, sum_ref: Ref, acc: Ref) -> None:
+    turn, turns = pl.program_id(3), pl.num_programs(3)
 
-def _kernel(
-    q_ref: Ref,
-    k_ref: Ref,
-    v_ref: Ref,
-    out_ref: Ref,
-    lse_ref: Ref,
-    max_ref: Ref,
-    sum_ref: Ref,
-    acc_ref: Ref,
-    *,
-    plan: Plan,
-) -> None:
-    block, chunk = pl.program_id(2), pl.program_id(3)
-
-    @pl.when(chunk == 0)
+    @pl.when(turns == 1 or turn == 0)
     def start() -> None:
-        max_ref[...] = jnp.full_like(max_ref, -jnp.inf)
+        max_ref[...] = jnp.full_like(max_ref, LOWEST)
         sum_ref[...] = jnp.zeros_like(sum_ref)
-        acc_ref[...] = jnp.zeros_like(acc_ref)
+        acc[...] = jnp.zeros_like(acc)
 
-    def merge(keys: pl.Slice, queries: slice, s: Float[Array, "k q"]) -> None:
-        old_max = max_ref[:, queries]
-        new_max = jnp.maximum(old_max, s.max(axis=0, keepdims=True))
-        # Scaling q instead would round it again, an error that grows with the size of the scores.
-        keep, p = (jnp.exp2((x - new_max) * plan.rate) for x in (old_max, s))
-        weighted = matmul("ke,kq->eq", v_ref[keys], p.astype(v_ref.dtype), plan)
-        max_ref[:, queries] = new_max
-        sum_ref[:, queries] = keep * sum_ref[:, queries] + p.sum(axis=0, keepdims=True)
-        acc_ref[:, queries] = keep * acc_ref[:, queries] + weighted
+    def merge(tile: Scored) -> None:
+        at = slice(None), tile.queries
+        old_max = max_ref[at]
+        new_max = jnp.maximum(old_max, tile.logits.max(axis=0, keepdims=True))
+        keep, p = (step.scoring.exp(x - new_max) for x in (old_max, tile.logits))
+        weighted = step.matmul(tile.v, Matrix(p.astype(tile.v.values.dtype), "kq"), "eq")
+        max_ref[at] = new_max
+        # A sum for each of the 8 sublanes, to be added together once, at the end.
+        sum_ref[at] = keep * sum_ref[at] + p.reshape(-1, 8, p.shape[1]).sum(axis=0)
+        acc[at] = keep * acc[at] + weighted
 
-    walk(merge, q_ref, k_ref, block, chunk, plan, plan.forward)
+    walk(step, step.tokens(step.refs["q"], "qd"), merge)
 
-    @pl.when(chunk == pl.num_programs(3) - 1)
+    @pl.when(turns == 1 or turn == turns - 1)
     def finish() -> None:
-        out_ref[...] = (acc_ref[...] * (1 / sum_ref[...])).T.astype(out_ref.dtype)
-        lse_ref[:1], lse_ref[1:] = max_ref[...], jnp.log2(sum_ref[...])
+        total = sum_ref[...].sum(axis=0, keepdims=True)
+        out = acc[...] * reciprocal(total)
+        if step.mask.query_lengths is not None:
+            is_real = jax.lax.broadcasted_iota(jnp.int32, total.shape, 1) < step.real_queries
+            total, out = jnp.where(is_real, total, 0.0), jnp.where(is_real, out, 0.0)
+        step.tokens(out_ref, "qe").write(Matrix(out, "eq"))
+        stats_ref[:1], stats_ref[1:] = max_ref[...], total
 
 
 def forward(
-    q: Float[Array, "b h q d"], k: Float[Array, "b g k d"], v: Float[Array, "b g k e"], plan: Plan
+    inputs: Inputs, scoring: Scoring, plan: Plan, chip: Chip, interpret: bool
 ) -> tuple[Float[Array, "b h q e"], Float[Array, "b h 2 q"]]:
-    """The output, and the logsumexp in two terms: the largest score, and log2 of the sum.
+    """The output, and each query's largest logit and the sum of its raw weights."""
+    lead, group = inputs.q.shape[:2], inputs.q.shape[1] // inputs.k.shape[1]
+    if plan.heads > 1:  # nothing tells one sequence from another, so a step may mix them
+        q, k, v = (x.reshape(1, -1, *x.shape[2:]) for x in inputs[:3])
+        inputs = inputs._replace(q=q, k=k, v=v)
+    (batch, heads, length, _), (_, _, keys, dim_v) = inputs.q.shape, inputs.v.shape
+    blocks, turns = pl.cdiv(length, plan.query_block), pl.cdiv(keys, plan.key_chunk)
+    if (window := inputs.mask.window) is not None:  # the most chunks that one block can meet
+        turns = min(turns, pl.cdiv(plan.query_block + window, plan.key_chunk) + 1)
 
-    Added together, a large maximum would round the sum away. Lengths are already padded.
-    """
-    batch, heads, length, dim = q.shape
-    group, dim_v, size = heads // k.shape[1], v.shape[-1], plan.query_block
+    def chunks_of(b: Index, block: Index, table: dict[str, Ref]) -> tuple[Index, Index]:
+        if keys <= plan.key_chunk:
+            return jnp.int32(0), jnp.int32(0)
+        span = span_of(table, b, block, blocks)
+        ends = span.start, jnp.maximum(span.stop - 1, 0)
+        first, last = (jax.lax.div(key, jnp.int32(plan.key_chunk)) for key in ends)
+        return first, last
 
-    def key_index(b: Array, h: Array, block: Array, chunk: Array) -> tuple[Array | int, ...]:
+    def locate(b: Index, h: Index, block: Index, turn: Index, table: dict[str, Ref]) -> tuple:
         # Naming the last useful chunk again saves fetching those that the block cannot see.
-        last_key = plan.mask.keys_seen((block + 1) * size - 1) - 1
-        return b, h // group, jnp.minimum(chunk, last_key // plan.key_chunk), 0
+        first, last = chunks_of(b, block, table)
+        return b, h, block, jnp.minimum(first + turn, last)
 
-    def query_spec(width: int) -> pl.BlockSpec:
-        return pl.BlockSpec((None, None, size, width), lambda b, h, block, _: (b, h, block, 0))
+    def kernel(table: dict[str, Ref], refs: dict[str, Ref], results: Any, states: Any) -> None:
+        b, _, block, turn = map(pl.program_id, range(4))
+        chunk = chunks_of(b, block, table)[0] + turn
+        for head, state in enumerate(states):
+            own, out = refs, results
+            if plan.heads > 1:
+                own = {n: ref.at[head if n == "q" else head // group] for n, ref in refs.items()}
+                out = [ref.at[head] for ref in results]
+            _attend(Step(inputs, scoring, plan, table, own, b, block, chunk), *out, *state)
 
-    def key_spec(width: int) -> pl.BlockSpec:
-        return pl.BlockSpec((None, None, plan.key_chunk, width), key_index)
-
-    row_spec = pl.BlockSpec((None, None, 2, size), lambda b, h, block, _: (b, h, 0, block))
-    return launch(
-        partial(_kernel, plan=plan),
-        q,
-        k,
-        v,
-        name="attention_forward",
-        grid=(batch, heads, length // size, k.shape[2] // plan.key_chunk),
-        in_specs=[query_spec(dim), key_spec(dim), key_spec(dim_v)],
-        out_specs=(query_spec(dim_v), row_spec),
-        out_shape=(
-            jax.ShapeDtypeStruct((batch, heads, length, dim_v), q.dtype),
-            jax.ShapeDtypeStruct((batch, heads, 2, length), jnp.float32),
+    specs = Specs(plan, group, locate)
+    arrays, in_specs = specs.inputs(inputs)
+    results = (
+        result(inputs.q, (batch, heads, *layout(length, dim_v, dim_v))),
+        result(inputs.q, (batch, heads, 2, length), jnp.float32),
+    )
+    state = [pltpu.VMEM((rows, plan.query_block), jnp.float32) for rows in (1, 8, dim_v)]
+    ((out, stats),) = pl.pallas_call(
+        kernel,
+        out_shape=[results],
+        grid_spec=pltpu.PrefetchScalarGridSpec(
+            num_scalar_prefetch=1,
+            grid=(batch, heads // plan.heads, blocks, turns),
+            in_specs=[in_specs],
+            out_specs=[(specs.queries(dim_v), specs.rows(2))],
+            scratch_shapes=[[state] * plan.heads],
         ),
-        scratch_shapes=[pltpu.VMEM((rows, size), jnp.float32) for rows in (1, 1, dim_v)],
         compiler_params=pltpu.CompilerParams(
             dimension_semantics=("parallel", "parallel", "parallel", "arbitrary"),
-            vmem_limit_bytes=plan.vmem_bytes,
+            vmem_limit_bytes=chip.vmem,
         ),
-    )
+        interpret=interpret,
+        name="attention_forward",
+    )(tables(inputs.mask, plan), arrays)
+    return flipped(out, dim_v).reshape(*lead, length, dim_v), stats.reshape(*lead, 2, length)

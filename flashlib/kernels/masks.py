@@ -1,25 +1,122 @@
 """Which query sees which key: one pair at a time, and what follows for whole blocks."""
 
-from dataclasses import dataclass
+import dataclasses
+import functools
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-__all__ = ["Mask"]
+Positions = Int[Array, "..."]
+SEGMENT_GRAIN = 128  # keys whose segments are summarised together
 
 
-@dataclass(frozen=True)
+class Span(NamedTuple):
+    """A block of queries sees no key outside the first range, and all of those in the second."""
+
+    start: Positions
+    stop: Positions
+    clear_start: Positions
+    clear_stop: Positions
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
 class Mask:
-    """Every query sees a run of keys that starts at key 0, so no row is empty."""
+    """Each array broadcasts to the scores, (batch, heads, queries, keys), or to a tile of them.
 
-    keys: int  # any beyond these are padding
-    is_causal: bool
+    A causal mask, a window and an offset come to two bounds on `key - query`. They are in `band`
+    where they are known when tracing, and in `lowest` and `highest` where they are not.
+    """
 
-    def keys_seen(self, query: Int[Array, "*q"]) -> Int[Array, "*q"]:
-        """How many keys the query at this position sees. A later query never sees fewer."""
-        return (
-            jnp.minimum(query + 1, self.keys) if self.is_causal else jnp.full_like(query, self.keys)
-        )
+    queries: int = dataclasses.field(metadata={"static": True})
+    keys: int = dataclasses.field(metadata={"static": True})
+    band: tuple[int | None, int | None] = dataclasses.field(metadata={"static": True})
+    lowest: Int[Array, "#b 1 1 1"] | None = None
+    highest: Int[Array, "#b 1 1 1"] | None = None
+    query_lengths: Int[Array, "b 1 1 1"] | None = None
+    key_lengths: Int[Array, "b 1 1 1"] | None = None
+    query_segments: Int[Array, "b 1 q 1"] | None = None
+    key_segments: Int[Array, "b 1 1 k"] | None = None
+    array: Bool[Array, "#b #h #q #k"] | None = None
 
-    def visible(self, key: Int[Array, "k 1"], query: Int[Array, "1 q"]) -> Bool[Array, "k q"]:
-        return key < self.keys_seen(query)
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the blocks to skip are known when tracing."""
+        return not jax.tree.leaves(dataclasses.replace(self, array=None))
+
+    @property
+    def has_band(self) -> bool:
+        return self.band != (None, None)
+
+    @property
+    def window(self) -> int | None:
+        low, high = self.band
+        return None if low is None or high is None else high - low
+
+    @property
+    def query_limit(self) -> Positions | int:
+        return self.queries if self.query_lengths is None else self.query_lengths
+
+    @property
+    def key_limit(self) -> Positions | int:
+        return self.keys if self.key_lengths is None else self.key_lengths
+
+    def key_range(self, query: Positions) -> tuple[Positions | None, Positions]:
+        """Where a query's keys start, if anything bounds that, and where they stop."""
+        starts = [query + low for low in (self.band[0], self.lowest) if low is not None]
+        stops = [query + (high + 1) for high in (self.band[1], self.highest) if high is not None]
+        limit = jnp.zeros_like(query) + self.key_limit
+        return next(iter(starts), None), functools.reduce(jnp.minimum, stops, limit)
+
+    def visible(self, query: Positions, key: Positions) -> Bool[Array, "..."]:
+        start, stop = self.key_range(query)
+        seen = key < jnp.where(query < self.query_limit, stop, 0)
+        if start is not None:
+            seen &= key >= start
+        if self.query_segments is not None:
+            seen &= self.query_segments == self.key_segments
+        return seen if self.array is None else seen & (self.array != 0)
+
+    def spans(self, block: int) -> Span:
+        """For each block of queries: arrays of (batch or 1, blocks). `array` plays no part."""
+        first = jnp.arange(0, self.queries, block, dtype=jnp.int32).reshape(1, 1, -1, 1)
+        last = jnp.minimum(first + block, self.query_limit) - 1
+        # Neither end of a query's range ever moves back, so the first and the last query decide.
+        (start, clear_stop), (clear_start, stop) = self.key_range(first), self.key_range(last)
+        bounds = [start, jnp.where(last >= first, stop, 0), clear_start, clear_stop]
+        ends = jnp.broadcast_arrays(*(jnp.int32(0) if x is None else x for x in bounds))
+        span = Span(*(jnp.clip(x[:, 0, :, 0], 0, self.keys) for x in ends))
+        if self.query_segments is None or self.key_segments is None:
+            return span
+        other = _segment_spans(self.query_segments[:, 0, :, 0], self.key_segments[:, 0, 0], block)
+        narrower = (jnp.maximum, jnp.minimum) * 2
+        return Span(*(pick(a, b) for pick, a, b in zip(narrower, span, other, strict=True)))
+
+
+def _segment_spans(queries: Int[Array, "b q"], keys: Int[Array, "b k"], block: int) -> Span:
+    """Right for any ids, and tight where they rise along the sequence."""
+    q_least, q_next, q_most = (x[:, :, None] for x in _summary(queries, block))
+    k_least, k_next, k_most = (x[:, None, :] for x in _summary(keys, SEGMENT_GRAIN))
+    meet = (q_least == k_least) | ((q_next <= k_most) & (k_next <= q_most))
+    meet |= ((k_next <= q_least) & (q_least <= k_most)) | (
+        (q_next <= k_least) & (k_least <= q_most)
+    )
+    same = (q_least == k_most) & (q_most == k_least)
+    starts = jnp.arange(0, keys.shape[1], SEGMENT_GRAIN, dtype=jnp.int32)
+
+    def hull(flags: Bool[Array, "b blocks grains"]) -> tuple[Positions, Positions]:
+        stop = jnp.where(flags, starts + SEGMENT_GRAIN, 0).max(axis=2)
+        return jnp.where(flags, starts, keys.shape[1]).min(axis=2), stop
+
+    clear_start, clear_stop = hull(same)
+    is_unbroken = same.sum(axis=2) * SEGMENT_GRAIN == clear_stop - clear_start
+    return Span(*hull(meet), clear_start, jnp.where(is_unbroken, clear_stop, 0))
+
+
+def _summary(ids: Int[Array, "b n"], size: int) -> tuple[Int[Array, "b groups"], ...]:
+    """Each group's least id, and the range of its others: padding often has the least of all."""
+    groups = jnp.pad(ids, ((0, 0), (0, -ids.shape[1] % size)), "edge").reshape(len(ids), -1, size)
+    least, most = groups.min(axis=2), groups.max(axis=2)
+    return least, jnp.where(groups > least[..., None], groups, most[..., None]).min(axis=2), most

@@ -1,77 +1,111 @@
 """How to cut the work for a chip: chunks come from HBM, blocks are looped over, tiles unrolled."""
 
-import math
-from dataclasses import dataclass
+import dataclasses
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
-from jaxtyping import Array, Float
 
 from flashlib.kernels.masks import Mask
-
-__all__ = ["LANES", "Plan", "Tiling", "make_plan", "round_up"]
+from flashlib.kernels.scoring import Inputs, Scoring
 
 LANES = 128
-SMALLEST_VMEM = 16 * 2**20
+TILE_QUERIES = 256
+BLOCK_OVERHEAD = 96  # filling and draining the MXU costs a block about as much as this many queries
+LONGEST_CHUNK = 32768  # the first chunk loads with no work to hide behind
 
 
-@dataclass(frozen=True)
-class Tiling:
-    keys: int
-    queries: int
-    ahead: int = 0  # how many tiles are scored before the first is used
-    turns: int = 1  # turns of the loop for one key block; more unroll less, and compile sooner
+class Chip(NamedTuple):
+    vmem: int  # the bytes that our kernels may use
+    smem: int
+    mxu: int
+    cores: int
 
 
-@dataclass(frozen=True)
+def find_chip() -> Chip:
+    """The TPU being compiled for. With none, figures that are safe on any."""
+    if not pltpu.is_tpu_device():
+        return Chip(12 * 2**20, 2**19, 256, 2)
+    info = pltpu.get_tpu_info()
+    vmem, smem = info.vmem_capacity_bytes * 3 // 4, info.smem_capacity_bytes // 2
+    return Chip(vmem, smem, info.mxu_column_size, info.num_cores)
+
+
+@dataclasses.dataclass(frozen=True)
 class Plan:
-    """All that the kernels know before they run. Sizes count tokens."""
+    """For one pass. Sizes count tokens."""
 
-    mask: Mask
-    scale: float
     query_block: int
-    key_block: int  # equal to query_block if causal, so that the diagonal crosses one block
+    key_block: int
     key_chunk: int  # the keys in VMEM at a time; a whole number of blocks
-    forward: Tiling
-    backward: Tiling
-    precision: jax.lax.Precision = jax.lax.Precision.DEFAULT
-    vmem_bytes: int = SMALLEST_VMEM
-
-    @property
-    def rate(self) -> float:
-        """Turns a score into a power of 2. Never zero, which would make NaN of a hidden -inf."""
-        return max(abs(self.scale) * math.log2(math.e), 1e-30)
+    tile_keys: int
+    tile_queries: int
+    ahead: int  # how many tiles are scored before the first is used
+    heads: int  # in each step of the grid
 
 
-def make_plan(
-    q: Float[Array, "b q h d"], v: Float[Array, "b k g e"], mask: Mask, scale: float
-) -> Plan:
-    """Give half of the kernel's VMEM to a chunk of keys, and size the blocks to fit the rest."""
-    chip = pltpu.get_tpu_info() if pltpu.is_tpu_device() else None
-    vmem = (chip.vmem_capacity_bytes if chip else SMALLEST_VMEM) * 3 // 4
-    mxu = chip.mxu_column_size if chip else 256  # the interpreter prefers fewer, larger tiles
-    precision = _precision(q.dtype)
-    width = round_up(q.shape[-1], LANES) + round_up(v.shape[-1], LANES)
-    # The backward pass holds K, V, dK and dV twice, for the pipeline, and the sums in f32.
-    token_bytes = width * (4 * q.dtype.itemsize + 4)
-    # A block is unrolled, so the dearer its matmuls, the longer it takes to compile.
-    block = 1024 if precision == jax.lax.Precision.DEFAULT and width <= 512 else 512
-    while block > LANES and block * (token_bytes + 8 * block) > vmem // 2:
-        block //= 2
-    query_block = _even_share(q.shape[1], block, LANES)
-    # A wide MXU is through a block so soon that filling and draining its pipeline shows.
-    turns = 2 if mxu > LANES and block == 1024 < mask.keys and not mask.is_causal else 1
-    share = _even_share(mask.keys, turns * block, turns * LANES)
-    key_block = query_block if mask.is_causal else share
-    key_chunk = _even_share(mask.keys, vmem // 2 // token_bytes, key_block)
-    forward, backward = Tiling(mxu, 256, ahead=1024 // mxu), Tiling(512, 1024, turns=turns)
-    return Plan(mask, scale, query_block, key_block, key_chunk, forward, backward, precision, vmem)
+def make_plan(inputs: Inputs, scoring: Scoring, chip: Chip, is_backward: bool) -> Plan | None:
+    """None if even the smallest blocks of these heads would not fit."""
+    q, _, v, bias, mask = inputs
+    width = round_up(q.shape[3], LANES) + round_up(v.shape[3], LANES)
+    # The pipeline holds each array twice. Going backward there are gradients and f32 sums too.
+    token_bytes = width * (4 * q.dtype.itemsize + 4 if is_backward else 2 * q.dtype.itemsize)
+    pair_bytes = sum(2 * x.dtype.itemsize for x in (bias, mask.array) if x is not None)
+
+    # A block is unrolled, so the dearer it is, the longer it takes to compile.
+    is_plain = scoring.precision == jax.lax.Precision.DEFAULT and width <= 512 and not pair_bytes
+    largest = 1024 if is_plain else 512
+    # Half of the VMEM is for a block's queries, sums and scores; the other half is for the keys.
+    while largest * (token_bytes + 12 * width + 12 * largest) > chip.vmem // 2:
+        if (largest := largest // 2) < LANES:
+            return None
+    capacity = min(chip.vmem // 2 // (token_bytes + largest * pair_bytes + 64), LONGEST_CHUNK)
+
+    block, key_block = _least_waste(mask.queries, largest), _even_share(mask.keys, largest, LANES)
+    if mask.has_band and mask.queries > LANES:
+        key_block = block  # so that an edge of the band crosses every block in the same way
+    elif mask.is_fixed and not (mask.has_band or is_backward):
+        # With nothing to skip, a longer block fills and drains the MXU less often.
+        key_block = _even_share(mask.keys, min(1024 * largest // width, capacity), LANES)
+        if mask.keys <= key_block:  # with no loop, the compiler schedules a narrower one better
+            block = _least_waste(mask.queries, min(largest, 4 * chip.mxu))
+    if is_backward:
+        chunk = _even_share(mask.keys, capacity, key_block)
+        return Plan(block, key_block, chunk, 512, 1024, ahead=0, heads=1)
+
+    if (window := mask.window) is not None:  # a long chunk could not load behind so little work
+        capacity = min(capacity, 2 * max(window, key_block))
+    chunk = _even_share(mask.keys, capacity, key_block)
+    ahead = 6 if mask.has_band and chip.mxu > LANES else 4  # found by pricing 2 to 8
+    plan = Plan(block, key_block, chunk, chip.mxu, TILE_QUERIES, ahead, heads=1)
+    if pair_bytes or not is_one_block(mask, plan):
+        return plan
+    # Short heads go several to a step, so that one's start overlaps another's end.
+    unrolled = 512 * largest**2 // (width * max(block, 256) * max(key_block, 256))
+    room = min(unrolled, chip.vmem // 2 // ((block + key_block) * (token_bytes + 2 * width)))
+    heads, group = q.shape[0] * q.shape[1], q.shape[1] // v.shape[1]
+    counts = [n for n in range(2, room + 1) if heads % n == 0 and 0 in (n % group, group % n)]
+    return dataclasses.replace(plan, heads=max(counts, default=1))
+
+
+def is_one_block(mask: Mask, plan: Plan) -> bool:
+    """Whether every step meets a single block of keys, and always in the same way."""
+    is_alike = not mask.has_band or (mask.queries <= plan.query_block == plan.key_block)
+    return mask.is_fixed and is_alike and mask.keys <= plan.key_block
 
 
 def round_up(n: int, unit: int) -> int:
     return pl.cdiv(n, unit) * unit
+
+
+def _least_waste(length: int, largest: int) -> int:
+    """Large blocks have less overhead, but may leave more of the last one empty."""
+
+    def cost(size: int) -> int:
+        return pl.cdiv(length, size) * (round_up(size, TILE_QUERIES) + BLOCK_OVERHEAD)
+
+    return min(range(LANES, largest + 1, LANES), key=cost)
 
 
 def _even_share(length: int, limit: int, unit: int) -> int:
@@ -79,11 +113,3 @@ def _even_share(length: int, limit: int, unit: int) -> int:
     units = pl.cdiv(length, unit)
     parts = pl.cdiv(units, max(limit // unit, 1))
     return pl.cdiv(units, parts) * unit
-
-
-def _precision(dtype: jnp.dtype) -> jax.lax.Precision:
-    """Follow JAX's setting. Mosaic knows two precisions, and refuses the higher for bf16."""
-    one_pass = (None, "default", "bfloat16", "BF16_BF16_F32")
-    if dtype == jnp.bfloat16 or jax.config.jax_default_matmul_precision in one_pass:
-        return jax.lax.Precision.DEFAULT
-    return jax.lax.Precision.HIGHEST

@@ -50,7 +50,7 @@ def _describe(value: Any, seen: dict[int, Any]) -> Any:
     def each(items: Any) -> list[Any]:
         return [_describe(item, seen) for item in items]
 
-    if value is None or isinstance(value, bool | int | float | str | np.dtype | np.generic):
+    if value is None or isinstance(value, bool | int | float | str | slice | np.dtype | np.generic):
         return repr(value)
     if isinstance(value, tuple | list):
         return each(value)
@@ -78,13 +78,19 @@ def _describe(value: Any, seen: dict[int, Any]) -> Any:
     if isinstance(value, types.FunctionType):
         return _describe_function(value, seen)
     if isinstance(value, type):
-        members = {name: getattr(m, "fget", m) for name, m in vars(value).items()}
+        members = {name: _unwrapped(m) for name, m in vars(value).items()}
         methods = {n: m for n, m in members.items() if inspect.isfunction(m) and _has_source(m)}
         fields = getattr(value, "_fields", ())
         return each(
             [value.__name__, fields, {n: m for n, m in methods.items() if not _is_library(m)}]
         )
     raise _Opaque
+
+
+def _unwrapped(member: Any) -> Any:
+    """The function behind a property or a class method."""
+    inner = (getattr(member, name, None) for name in ("fget", "func", "__func__"))
+    return next(filter(None, inner), member)
 
 
 def _is_library(value: Any) -> bool:

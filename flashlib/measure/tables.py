@@ -49,6 +49,10 @@ def _apply(equation: Any, values: list[Any], calls: list[KernelCall]) -> Sequenc
     if platforms := params.get("branches_platforms"):  # lax.platform_dependent
         index = next(i for i, names in enumerate(platforms) if names is None or "tpu" in names)
         return _evaluate(params["branches"][index], values[1:], calls)
+    if name == "pvary":  # under shard_map, this changes only a value's type
+        return values
+    if "axis_name" in params or "axis_index_groups" in params:  # it depends on the other chips
+        return []
     bodies = list(_bodies(params))
     if name in ("scan", "while", "cond"):
         for body in bodies:  # what a body gets changes from step to step

@@ -1,61 +1,65 @@
-"""The kernels under small plans, so that short inputs span several tiles, blocks and chunks."""
+"""Both back ends against float64, with inputs that span several tiles, blocks and chunks."""
 
 import jax
+import numpy as np
 import pytest
 from jax.experimental.pallas import tpu as pltpu
 
-from flashlib.kernels.attention import pallas_attention
-from flashlib.kernels.masks import Mask
-from flashlib.kernels.plan import Plan, Tiling
-from tests import reference
+from flashlib.kernels import plan
+from tests.cases import Case, drawn
+
+pytestmark = pytest.mark.usefixtures("small_chip")
+CAUSAL = {"is_causal": True}
 
 
-def check(n_q, n_k, is_causal, *, block=256, chunk=512, heads=1, turns=1, **inputs):
-    """Output and gradients, with `heads` query heads that share one head of keys."""
-    tilings = Tiling(128, 128, ahead=2), Tiling(128, 256, turns=turns)
-    plan = Plan(Mask(n_k, is_causal), 32**-0.5, block, block, chunk, *tilings)
-    q, k, v, d_out = reference.make_inputs(n_q, n_k, lead=(heads,), **inputs)
-
-    # Sixteenths make every score exact, whatever the order of the sum in a tile's matmul.
-    q, k = ((16 * x).round() / 16 for x in (q, k))
-
-    def attend(q, k, v):
-        arrays = (x.swapaxes(0, 1)[None] for x in (q, k[:1], v[:1]))
-        return pallas_attention(*arrays, plan)[0].swapaxes(0, 1)
-
-    out, pullback = jax.vjp(attend, q, k, v)
-    dq, dk, dv = pullback(d_out)
-    reference.assert_output(out, q, k[:1], v[:1], is_causal=is_causal)
-    options = {"is_causal": is_causal}
-    expected = list(reference.gradients(q, k[:1], v[:1], d_out, **options))
-    expected[1:] = [x.sum(axis=0, keepdims=True) for x in expected[1:]]
-    plain = jax.vjp(lambda *x: reference.plain_attention(*x, **options), q, k[:1], v[:1])[1](d_out)
-    for *arrays, name in zip((dq, dk[:1], dv[:1]), expected, plain, "qkv", strict=True):
-        reference.assert_within(*arrays, 3, f"d{name}")
+@pytest.mark.parametrize("seed", range(16))
+def test_any_shape_dtype_and_options(seed):
+    case = drawn(seed, longest=768)
+    case.check("xla")
+    case.check("pallas")
 
 
-@pytest.mark.parametrize(
-    ("n_q", "n_k", "is_causal"),
-    [(300, 1100, False), (256, 1024, False), (700, 700, True), (1024, 300, True), (900, 512, True)],
-)
-def test_tiles_blocks_and_chunks(n_q, n_k, is_causal):
-    check(n_q, n_k, is_causal, logit=1000)
-
-
-def test_backward_in_two_turns():
-    check(256, 700, False, turns=2)
-
-
-def test_no_read_of_uninitialised_memory():
+@pytest.mark.parametrize("seed", range(100, 106))
+def test_no_read_of_uninitialised_memory_or_out_of_bounds(seed):
     with pltpu.force_tpu_interpret_mode(pltpu.InterpretParams(uninitialized_memory="nan")):
-        check(300, 300, True, block=128, chunk=256, heads=2)
+        drawn(seed, longest=600).check("pallas")
 
 
-def test_vmap_with_several_chunks_lowers_for_a_tpu():
-    plan = Plan(Mask(512, False), 1.0, 128, 128, 256, Tiling(128, 128), Tiling(128, 128))
-    x = jax.ShapeDtypeStruct((3, 1, 512, 2, 128), "float32")
-    gradient = jax.vmap(jax.grad(lambda *qkv: pallas_attention(*qkv, plan).sum()))
-    device = jax.sharding.AbstractDevice(device_kind="TPU v5 lite", num_cores=1, platform="tpu")
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=device)):
-        lowered = jax.jit(gradient).trace(x, x, x).lower(lowering_platforms=("tpu",))
-    assert lowered.as_text().count("tpu_custom_call") == 2
+@pytest.mark.parametrize("implementation", ["xla", "pallas"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(300, 1100, logit=1000),
+        Case(700, 700, heads=2, group=2, logit=1000, options=CAUSAL),
+        Case(1024, 300, dim=128, logit=1000, options=CAUSAL),
+        Case(1280, 1280, options={"local_window_size": (300, 0)}),
+        Case(512, 1100, options={"local_window_size": (256, 100), "query_offset": 640}),
+        Case(
+            1280, 1280, options={"segment_ids": np.repeat([[1, 2, 3, 0]], [600, 50, 530, 100], 1)}
+        ),
+        Case(260, 260, batch=5, options={"key_value_seq_lengths": np.array([260, 1, 0, 129, 7])}),
+    ],
+    ids=["large", "causal", "few keys", "window", "offset window", "packed", "too much for SMEM"],
+)
+def test_each_way_of_skipping(case, implementation):
+    case.check(implementation)
+
+
+@pytest.mark.parametrize(("heads", "group"), [(3, 1), (2, 2), (1, 6), (2, 3)])
+def test_several_short_heads_in_one_step(heads, group):
+    Case(100, 90, batch=2, heads=heads, group=group, options=CAUSAL).check("pallas")
+
+
+def test_heads_too_large_for_vmem_take_the_loops():
+    Case(3, 5, dim=4096).check("pallas")
+
+
+def test_these_inputs_do_span_several_chunks_and_steps(monkeypatch):
+    plans = []
+    monkeypatch.setattr(
+        plan, "Plan", lambda *a, make=plan.Plan, **k: plans.append(make(*a, **k)) or plans[-1]
+    )
+    step, arguments = Case(700, 700, options=CAUSAL).program("pallas")
+    jax.eval_shape(step, *arguments)
+    assert plans
+    assert all(p.query_block < 700 and p.key_chunk < 700 for p in plans)

@@ -1,5 +1,6 @@
 import functools
 import linecache
+import runpy
 
 import jax
 import jax.numpy as jnp
@@ -55,6 +56,18 @@ def test_comments_annotations_and_other_variables_do_not(old, new):
     assert (
         fingerprint(from_cell(CELL)) == fingerprint(from_cell(CELL.replace(old, new))) is not None
     )
+
+
+@pytest.mark.parametrize("kind", ["property", "functools.cached_property", "classmethod"])
+def test_every_kind_of_method_counts(kind, tmp_path):
+    def named(number):
+        path = tmp_path / f"module_{number}.py"
+        path.write_text(
+            f"import functools\nclass A:\n @{kind}\n def size(self):\n  return {number}\n"
+        )
+        return fingerprint(runpy.run_path(str(path))["A"])
+
+    assert named(1) != named(2)
 
 
 def test_transformations_and_their_options_count():

@@ -64,8 +64,7 @@ def _pip(*arguments: str) -> str:
 
 
 def _install_jax() -> str:
-    version = stack.matched_jax(sys.version_info[:2])["jax"]
-    return _pip("install", f"jax{'[tpu]' * host.can_have_libtpu()}=={version}")
+    return _pip("install", *stack.jax_requirements())
 
 
 def _python() -> Iterator[Problem]:

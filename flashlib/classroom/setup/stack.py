@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+import sys
 from importlib import metadata
+
+from flashlib import host
 
 OLDEST_PYTHON = (3, 11)
 REFERENCE = {"jax": "0.11.2", "jaxlib": "0.11.2", "libtpu": "0.0.48"}  # needs Python 3.12
@@ -46,6 +49,13 @@ def lacking() -> list[str]:
 
 def matched_jax(python: tuple[int, ...]) -> dict[str, str]:
     return REFERENCE if python >= (3, 12) else OLDEST
+
+
+def jax_requirements() -> list[str]:
+    matched = matched_jax(sys.version_info[:2])
+    if not host.can_have_libtpu():
+        return [f"jax=={matched['jax']}"]
+    return [f"jax[tpu]=={matched['jax']}", f"libtpu=={matched['libtpu']}"]
 
 
 def mismatches() -> list[str]:

@@ -60,8 +60,7 @@ def _requirements(lacking: list[str]) -> list[str]:
     others = [requirement for requirement in lacking if not requirement.startswith("jax>")]
     if host.service() is None and others == lacking:
         return others
-    jax = stack.matched_jax(sys.version_info[:2])["jax"]
-    return [f"jax{'[tpu]' * host.can_have_libtpu()}=={jax}", *others]
+    return [*stack.jax_requirements(), *others]
 
 
 def _install_what_is_missing() -> None:

@@ -21,8 +21,8 @@ def notebooks() -> dict[str, bytes]:
     )
 
 
-def hand_out(files: Mapping[str, bytes], directory: Path) -> None:
-    """Write the files that are missing, and say which of the others differ from ours."""
+def hand_out(files: Mapping[str, bytes], directory: Path) -> bool:
+    """Write the files that are missing, and say which of the others differ. False if any do."""
     written, kept = 0, []
     for name, content in files.items():
         target = directory / name
@@ -42,8 +42,9 @@ def hand_out(files: Mapping[str, bytes], directory: Path) -> None:
         + f" Left alone {same} that {'is' if same == 1 else 'are'} up to date." * bool(same)
     )
     if kept:
-        print("Left alone, since yours differ; move one away to get the course's again:")
+        print("Left alone, since they differ from these; move one away to get it afresh:")
         print(*(f"  {path}" for path in kept), sep="\n")
+    return not kept
 
 
 def write_new(path: Path, content: bytes) -> bool:

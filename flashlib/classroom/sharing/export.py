@@ -18,6 +18,7 @@ ASK_FOR_A_TPU = {
 }
 FOLDED = {"cellView": "form", "_kg_hide-input": True, "jupyter": {"source_hidden": True}}
 _LINK = re.compile(r"\[([^\]]+)\]\(((?:\.\./\w+/)?\w+\.ipynb)\)")
+_NEXT_LESSON = re.compile(r"\s*^Next: .*", re.M)
 _ABOUT_SOLUTIONS = re.compile(r" The \[solutions\]\([^)]*\)[^.]*\.")
 
 
@@ -43,15 +44,22 @@ def export(
         for part in parts:
             _relink(notebooks[part], part, homes, repository, with_solutions)
         whole = (
-            notebooks[file] if lessons is None else workshop.joined([notebooks[p] for p in parts])
+            notebooks[file]
+            if lessons is None
+            else workshop.joined({p: notebooks[p] for p in parts})
         )
         if repository:
             whole.cells[0].source = whole.cells[0].source.replace(
                 "\n", f"\n\n{repository.badges(file)}\n", 1
             )
         files[file] = _finished(whole, setup, is_folded=repository is None)
-    course.hand_out(files, directory)
-    if repository:
+    is_whole = course.hand_out(files, directory)
+    solutions = [*directory.glob("solutions/*.ipynb"), *directory.glob("*_solutions.ipynb")]
+    if solutions and not with_solutions:
+        print(f"Beware: {directory} still holds solutions. Export into an empty folder.")
+    elif not is_whole:
+        print("For a whole set with these options, export into an empty folder.")
+    elif repository:
         print(
             f"Push them as {repository.folder}/ on the {repository.branch} branch of "
             f"{repository.name}. The first is then at\n  {repository.on_colab(next(iter(files)))}"
@@ -90,6 +98,7 @@ def _relink(
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
             text = cell.source if with_solutions else _ABOUT_SOLUTIONS.sub("", cell.source)
+            text = text if homes[name] == name else _NEXT_LESSON.sub("", text)
             cell.source = _LINK.sub(replacement, text)
 
 

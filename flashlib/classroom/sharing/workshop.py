@@ -16,6 +16,7 @@ This notebook holds the lessons below, each with its exercises. Run the set-up c
 restart, run it again and carry on from the top of any lesson or set of exercises.
 
 """
+OPENING_OF_SOLUTIONS = "# FlashAttention on TPUs: the workshop's solutions\n\n"
 
 
 def lesson_range(text: str, notebooks: Mapping[str, NotebookNode]) -> list[str]:
@@ -42,9 +43,11 @@ def parts(numbers: list[str], notebooks: Mapping[str, NotebookNode], *folders: s
     ]
 
 
-def joined(notebooks: list[NotebookNode]) -> NotebookNode:
+def joined(by_name: Mapping[str, NotebookNode]) -> NotebookNode:
+    notebooks, is_solutions = list(by_name.values()), next(iter(by_name)).startswith("solutions/")
     titles = [notebook.cells[0].source.splitlines()[0].lstrip("# ") for notebook in notebooks]
-    opening = OPENING + "\n".join(f"- {title.replace('. ', ': ', 1)}" for title in titles)
+    opening = OPENING_OF_SOLUTIONS if is_solutions else OPENING
+    opening += "\n".join(f"- {title.replace('. ', ': ', 1)}" for title in titles)
     cells = [cell for notebook in notebooks for cell in notebook.cells]
     setups = [cell for cell in cells if first_cell.TAG in cell.metadata.get("tags", [])]
     for cell in cells:

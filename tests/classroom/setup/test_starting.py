@@ -54,7 +54,12 @@ def test_a_host_gets_the_matched_jax_and_keeps_its_widgets(machine, pip, monkeyp
     monkeypatch.setattr(starting, "sys", types.SimpleNamespace(**vars(sys) | {"modules": {}}))
     start()
     (command,) = pip.commands
-    assert command[-3:] == ["jax[tpu]==0.11.2", "jaxtyping>=0.3", "ipywidgets==7.7.1"]
+    assert command[-4:] == [
+        "jax[tpu]==0.11.2",
+        "libtpu==0.0.48",
+        "jaxtyping>=0.3",
+        "ipywidgets==7.7.1",
+    ]
 
 
 @pytest.mark.parametrize("stock", [STOCK, {"libtpu": "0.0.17"}, {"libtpu": None}])
@@ -77,7 +82,7 @@ def test_no_network_names_the_switch(machine, pip):
 
 def test_nothing_is_installed_on_a_learners_own_machine(machine, pip):
     machine.install(jax=None, rich="12.1")
-    with pytest.raises(starting.NotReady, match=r'%pip install "jax\[tpu\]==0.11.2" "rich>=13"'):
+    with pytest.raises(starting.NotReady, match=r'%pip install "jax\[tpu\]==0.11.2" .* "rich>=13"'):
         start()
     assert not pip.commands
 

@@ -79,6 +79,12 @@ def test_no_solutions_leaves_them_out_of_the_package_too(tmp_path, options):
         assert answer not in package + prose
 
 
+def test_no_solutions_warns_of_those_that_an_earlier_export_left(tmp_path, capsys):
+    export(tmp_path, "--workshop", "01")
+    export(tmp_path, "--no-solutions")
+    assert "still holds solutions" in capsys.readouterr().out
+
+
 def test_a_fork_gets_badges_and_links_to_its_own_files(tmp_path):
     (tmp_path / ".git").mkdir()
     notebooks = export(tmp_path / "for class" / "é", "--repo", "ada/course", "--branch", "2027")
@@ -99,6 +105,7 @@ def test_a_workshop_sets_up_once_and_is_marked_on_the_learners_work_alone(tmp_pa
     nbformat.validate(workshop)
     assert (tmp_path / "workshop_01-07.ipynb").stat().st_size < 1e6
     assert text(workshop).count("start()") == 1
+    assert "Next: " not in text(workshop)
     titles = re.findall(r"^# (Exercises )?(\d\d)[.:]", text(workshop), re.M)
     assert titles == [(kind, f"0{n}") for n in range(1, 8) for kind in ("", "Exercises ")]
 

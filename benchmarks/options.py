@@ -1,0 +1,51 @@
+"""What lengths, masks and the public layout cost `flashlib.attention`: measured on a TPU.
+
+    python -m benchmarks.options [--chip v5e]     # anywhere else, estimated
+
+Each call is bf16 with 8 heads of 128, and has heads first unless it says otherwise.
+"""
+
+import argparse
+import functools
+from typing import Any
+
+import numpy as np
+
+import flashlib
+from flashlib import measure
+from flashlib.classroom import Table
+from flashlib.measure.versions import sequence_first, with_gradients
+
+CAUSAL: dict[str, Any] = {"is_causal": True}
+CALLS: list[tuple[str, int, dict[str, Any]]] = [
+    *(("no mask", length, {}) for length in (8000, 8192, 8200, 131072)),
+    ("no mask, public layout", 8192, {}),
+    *(("causal", length, CAUSAL) for length in (8000, 8192, 8200, 32768, 131072)),
+    ("causal, public layout", 8192, CAUSAL),
+    ("a window of 1,024", 32768, {"local_window_size": (1023, 0)}),
+    ("causal documents of 1,000", 32768, CAUSAL | {"segment_ids": np.arange(32768)[None] // 1000}),
+    ("no mask, 2,000 real keys", 8192, {"key_value_seq_lengths": np.array([2000])}),
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--chip", choices=measure.CHIPS, default="v5e")
+    chip, rows = parser.parse_args().chip, []
+    for name, length, options in CALLS:
+        forward = functools.partial(flashlib.attention, **options)
+        x = measure.shaped(1, length, 8, 128)
+        if "public" not in name:
+            forward, x = (
+                functools.partial(sequence_first, forward),
+                measure.shaped(1, 8, length, 128),
+            )
+        one = measure.price(forward, x, x, x, chip=chip)
+        both = measure.price(functools.partial(with_gradients, forward), x, x, x, x, chip=chip)
+        rows.append([name, f"{length:,}", one.time, one.temporaries, both.time, both.temporaries])
+    header = ["call", "tokens", "forward", "temporaries", "with gradients", "temporaries"]
+    print(Table(header, rows, f"On {one.device}."))
+
+
+if __name__ == "__main__":
+    main()

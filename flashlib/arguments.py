@@ -1,0 +1,172 @@
+"""Checks `attention`'s arguments, and puts them in the form that every back end takes."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from flashlib.kernels.plan import LANES
+
+FLOATS = ("float32", "bfloat16", "float16", "float64")
+FAR = 2**29  # beyond any key, and safe to add twice to a position in 32 bits
+
+
+def as_array(name: str, x: Any) -> Array:
+    try:
+        return jnp.asarray(x)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise TypeError(f"{name} is {x!r:.60}; pass a JAX or NumPy array of numbers") from error
+
+
+def heads_first(**arrays: Any) -> list[Array]:
+    """query, key and value, each as (batch, heads, seq, dim)."""
+    for name, x in arrays.items():
+        if not (hasattr(x, "shape") and hasattr(x, "dtype")):
+            raise TypeError(f"{name} is a {type(x).__name__}; pass a JAX or NumPy array")
+        if x.ndim not in (3, 4):
+            raise ValueError(
+                f"{name} has shape {x.shape}; pass (batch, seq, heads, dim) or (seq, heads, dim)"
+            )
+        if 0 in x.shape[-2:]:
+            raise ValueError(
+                f"{name} has shape {x.shape}; pass at least one head, of size 1 or more"
+            )
+        x = arrays[name] = as_array(name, x)
+        if x.dtype.name not in FLOATS:
+            raise TypeError(f"{name} has dtype {x.dtype}; cast it to float32, bfloat16 or float16")
+        if x.dtype != (wanted := arrays["query"].dtype):
+            raise TypeError(
+                f"{name} has dtype {x.dtype} but query has {wanted}; cast them to the same one"
+            )
+    _check_shapes({name: x.shape for name, x in arrays.items()})
+    return [(x if x.ndim == 4 else x[None]).swapaxes(1, 2) for x in arrays.values()]
+
+
+def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
+    for name, other, axis, what in [
+        ("key", "query", -4, "batch size"),
+        ("value", "query", -4, "batch size"),
+        ("key", "query", -1, "head size"),
+        ("value", "key", -3, "length"),
+        ("value", "key", -2, "head count"),
+    ]:
+        if (got := (1, *shapes[name])[axis]) != (wanted := (1, *shapes[other])[axis]):
+            raise ValueError(
+                f"{name} has {what} {got} but {other} has {wanted}; they must be equal "
+                f"(the shapes are {shapes[name]} and {shapes[other]})"
+            )
+    heads, key_heads = shapes["query"][-2], shapes["key"][-2]
+    if heads % key_heads:
+        smaller = ", ".join(str(n) for n in range(1, heads) if heads % n == 0)
+        choices = f"{smaller} or {heads}" if smaller else "1"
+        raise ValueError(
+            f"key has {key_heads} heads, which does not divide query's {heads}; pass {choices}"
+        )
+
+
+def for_scores(name: str, x: Any, scores: tuple[int, ...]) -> Array | None:
+    """The bias or the mask, with four axes."""
+    if x is None:
+        return None
+    x = as_array(name, x)
+    shape = (1,) * (4 - x.ndim) + x.shape
+    if x.ndim > 4 or any(n not in (1, wanted) for n, wanted in zip(shape, scores, strict=True)):
+        raise ValueError(
+            f"{name} has shape {x.shape}; it must broadcast to (batch, heads, queries, keys), "
+            f"which is {scores}"
+        )
+    if name == "mask" and x.dtype != bool:
+        raise TypeError(
+            f"mask has dtype {x.dtype}; pass booleans, True where a key is seen, or pass it as bias"
+        )
+    if jnp.iscomplexobj(x):
+        raise TypeError(f"{name} has dtype {x.dtype}; pass real numbers")
+    return x.reshape(shape)
+
+
+def integers(name: str, x: Any, *shapes: tuple[int, ...]) -> Int[Array, "..."]:
+    x = as_array(name, x)
+    if not jnp.issubdtype(x.dtype, jnp.integer):
+        raise TypeError(f"{name} has dtype {x.dtype}; pass integers")
+    if x.shape not in shapes:
+        raise ValueError(f"{name} has shape {x.shape}; pass {' or '.join(map(str, shapes))}")
+    return x.astype(jnp.int32)
+
+
+def lengths(name: str, x: Any, batch: int, most: int) -> Int[Array, "b 1 1 1"] | None:
+    if x is None:
+        return None
+    shapes = [(batch,), ()] if batch == 1 else [(batch,)]
+    return jnp.clip(integers(name, x, *shapes), 0, most).reshape(batch, 1, 1, 1)
+
+
+def segments(ids: Any, batch: int, queries: int, keys: int) -> dict[str, Any]:
+    if ids is None:
+        return {}
+    is_pair = isinstance(ids, tuple) or (
+        isinstance(ids, list) and all(hasattr(x, "shape") for x in ids)
+    )
+    if (len(ids) != 2) if is_pair else (queries != keys):
+        raise ValueError(
+            f"segment_ids must give ids to {queries} queries and {keys} keys; pass a pair of "
+            "arrays, (query ids, key ids), or one array if the lengths are equal"
+        )
+    q, k = (
+        integers("segment_ids", x, (batch, n), *[(n,)] * (batch == 1)).reshape(batch, 1, 1, n)
+        for x, n in zip(ids if is_pair else (ids, ids), (queries, keys), strict=True)
+    )
+    return {"query_segments": q.swapaxes(2, 3), "key_segments": k}
+
+
+def band(is_causal: Any, window: Any, offset: Any, batch: int) -> dict[str, Any]:
+    """The bounds on `key - query`, as a Mask's fields."""
+    if isinstance(is_causal, jax.core.Tracer) or np.ndim(is_causal) or is_causal not in (0, 1):
+        raise TypeError(
+            f"is_causal is {is_causal!r}; pass True or False (under jit, make it static)"
+        )
+    left, right = _window(window)
+    # Any other offset goes as an array, so that a loop over positions compiles only once.
+    if not (_is_int(offset) and offset % LANES == 0):
+        offset = integers("query_offset", offset, (), (batch,)).reshape(-1, 1, 1, 1)
+    offset = _near(offset)
+    low = None if left is None else offset - left
+    high = offset if is_causal else None if right is None else offset + right
+    ends = {"lowest": low, "highest": high}
+    traced = {name: x.reshape(-1, 1, 1, 1) for name, x in ends.items() if isinstance(x, jax.Array)}
+    return traced | {"band": tuple(None if name in traced else x for name, x in ends.items())}
+
+
+def _window(window: Any) -> tuple[Any, Any]:
+    if window is None:
+        return None, None
+    sides = window if isinstance(window, tuple | list) or np.ndim(window) else (window, window)
+    if len(sides) != 2:
+        raise ValueError(f"local_window_size is {window!r}; pass an int, or a pair (left, right)")
+    left, right = (_near(x if _is_int(x) else integers("local_window_size", x, ())) for x in sides)
+    if any(not isinstance(x, jax.core.Tracer) and np.asarray(x) < 0 for x in sides):
+        raise ValueError(f"local_window_size is {window!r}; pass sizes of 0 or more")
+    return left, right
+
+
+def _is_int(x: Any) -> bool:
+    return isinstance(x, int | np.integer) and not isinstance(x, bool)
+
+
+def _near(x: Any) -> Any:
+    return max(-FAR, min(int(x), FAR)) if _is_int(x) else jnp.clip(x, -FAR, FAR)
+
+
+def number(name: str, x: Any, cure: str) -> float:
+    """One finite real number that is known when tracing."""
+    if isinstance(x, jax.core.Tracer):
+        raise TypeError(f"{name} is traced; {cure} (under jit, make it static)")
+    if np.ndim(x) or not any(
+        jnp.issubdtype(np.asarray(x).dtype, t) for t in (jnp.integer, jnp.floating)
+    ):
+        raise TypeError(f"{name} is {x!r}; {cure}")
+    if not math.isfinite(x):
+        raise ValueError(f"{name} is {x}; {cure}")
+    return float(x)

@@ -1,0 +1,148 @@
+"""How the arrays reach a kernel: their layout, and the block of each at every step."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import pallas as pl
+from jaxtyping import Array, Float, Int
+
+from flashlib.kernels.masks import Mask, Span
+from flashlib.kernels.plan import LANES, Plan
+from flashlib.kernels.scoring import Inputs
+
+Ref = Any  # Pallas has no public type for its references that mypy can index
+Index = Int[Array, ""]
+ZERO = np.int32(0)  # a plain 0 would have 64 bits under jax_enable_x64, which a TPU refuses
+SCALARS = ("lowest", "highest", "query_lengths", "key_lengths")
+
+
+def is_on_lanes(width: int) -> bool:
+    """A head that would leave lanes empty is stored (dim, tokens). XLA does the same, in HBM."""
+    return width % LANES != 0
+
+
+def layout(tokens: Any, features: Any, width: int) -> tuple[Any, Any]:
+    return (features, tokens) if is_on_lanes(width) else (tokens, features)
+
+
+def flipped(x: Float[Array, "b h m n"], width: int) -> Float[Array, "b h n m"]:
+    """Into the layout that the kernels take, or back out of it."""
+    return x.swapaxes(2, 3) if is_on_lanes(width) else x
+
+
+class Matrix(NamedTuple):
+    """With a letter for each axis, so that a product can be written once for either layout."""
+
+    values: Float[Array, "rows columns"]
+    axes: str
+
+
+class Tokens(NamedTuple):
+    """A block of tokens in VMEM."""
+
+    ref: Ref
+    axes: str  # one of q and k, which count tokens, and one of d and e
+
+    @classmethod
+    def of(cls, ref: Ref, axes: str, width: int) -> "Tokens":
+        return cls(ref, "".join(layout(axes[0], axes[1], width)))
+
+    def at(self, tokens: Any) -> tuple[Any, Any]:
+        return (tokens, slice(None)) if self.axes[0] in "qk" else (slice(None), tokens)
+
+    def read(self, tokens: Any = slice(None), count: Index | int | None = None) -> Matrix:
+        """Past the first `count` of them there may be anything, even NaN, so those become zeros."""
+        x = self.ref[self.at(tokens)]
+        if count is not None:
+            position = jax.lax.broadcasted_iota(jnp.int32, x.shape, int(self.axes[1] in "qk"))
+            x = jnp.where(position < count, x.astype(jnp.float32), 0.0).astype(x.dtype)
+        return Matrix(x, self.axes)
+
+    def write(self, x: Matrix) -> None:
+        self.ref[...] = (x.values if x.axes == self.axes else x.values.T).astype(self.ref.dtype)
+
+
+def result(like: Array, shape: tuple[int, ...], dtype: Any = None) -> jax.ShapeDtypeStruct:
+    """Under shard_map, a kernel must say over which axes its results vary."""
+    varies = jax.typeof(like).manual_axis_type
+    return jax.ShapeDtypeStruct(shape, dtype or like.dtype, manual_axis_type=varies)
+
+
+def tables(mask: Mask, plan: Plan) -> dict[str, Int[Array, "n"]]:
+    """What the scalar unit needs before the grid starts. Flat, since SMEM pads a second axis."""
+    scalars = {name: x for name in SCALARS if (x := getattr(mask, name)) is not None}
+    spans = jnp.stack(mask.spans(plan.query_block), axis=-1)
+    return {name: x.ravel() for name, x in (scalars | {"spans": spans}).items()}
+
+
+def span_of(table: dict[str, Ref], batch: Index, block: Index, blocks: int) -> Span:
+    row = block if table["spans"].shape[0] == 4 * blocks else batch * blocks + block
+    return Span(*(table["spans"][4 * row + i] for i in range(4)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Specs:
+    """`locate` turns a step of the grid, and the tables, into (batch, head, block, chunk)."""
+
+    plan: Plan
+    group: int
+    locate: Callable[..., tuple[Index, Index, Index, Index]]
+
+    def _spec(
+        self, shape: tuple[int, ...], pick: Callable[..., tuple], group: int = 1
+    ) -> pl.BlockSpec:
+        heads = max(self.plan.heads // group, 1) if self.plan.heads > 1 else None
+        return pl.BlockSpec((None, heads, *shape), lambda *step: pick(*self.locate(*step)))
+
+    def queries(self, width: int) -> pl.BlockSpec:
+        shape = layout(self.plan.query_block, width, width)
+        return self._spec(shape, lambda b, h, i, _: (b, h, *layout(i, ZERO, width)))
+
+    def rows(self, count: int) -> pl.BlockSpec:
+        return self._spec((count, self.plan.query_block), lambda b, h, i, _: (b, h, ZERO, i))
+
+    def keys(self, width: int) -> pl.BlockSpec:
+        def pick(b: Index, h: Index, _: Index, j: Index) -> tuple:
+            steps_a_head = jnp.int32(max(self.group // self.plan.heads, 1))
+            return b, jax.lax.div(h, steps_a_head), *layout(j, ZERO, width)
+
+        return self._spec(layout(self.plan.key_chunk, width, width), pick, self.group)
+
+    def pairs(self, x: Array, keys: int) -> tuple[Array, pl.BlockSpec]:
+        """For an array that broadcasts to the scores. A column for the queries goes as a row."""
+        x = x.astype(jnp.int8) if x.dtype == bool else x  # Pallas would widen it to 32 bits
+        shape, order = x.shape, -1 if is_column(x.shape) else 1
+
+        def pick(*position: Index) -> tuple:
+            b, h, i, j = (p if n > 1 else ZERO for p, n in zip(position, shape, strict=True))
+            return b, h, *(i, j)[::order]
+
+        if is_column(shape):
+            return x.swapaxes(2, 3), self._spec((1, self.plan.query_block), pick)
+        if shape[3] == 1:  # one number for all the scores: a block cannot broadcast it
+            x = jnp.broadcast_to(x, (*shape[:3], keys))
+        rows = self.plan.query_block if shape[2] > 1 else 1
+        return x, self._spec((rows, self.plan.key_chunk), pick)
+
+    def inputs(self, inputs: Inputs) -> tuple[dict[str, Array], dict[str, pl.BlockSpec]]:
+        q, k, v = inputs[:3]
+        both = {
+            name: (flipped(x, x.shape[3]), spec(x.shape[3]))
+            for name, x, spec in (("q", q, self.queries), ("k", k, self.keys), ("v", v, self.keys))
+        }
+        both |= {name: self.pairs(x, k.shape[2]) for name, x in pair_arrays(inputs).items()}
+        return {n: x for n, (x, _) in both.items()}, {n: spec for n, (_, spec) in both.items()}
+
+
+def pair_arrays(inputs: Inputs) -> dict[str, Array]:
+    names = ("array", "query_segments", "key_segments")
+    found = {"bias": inputs.bias} | {name: getattr(inputs.mask, name) for name in names}
+    return {name: x for name, x in found.items() if x is not None}
+
+
+def is_column(shape: tuple[int, ...]) -> bool:
+    return shape[2] > 1 and shape[3] == 1

@@ -1,0 +1,66 @@
+"""How a query's dot product with a key becomes a weight, and what the passes hand each other."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from flashlib.kernels.masks import Mask
+
+Scores = Float[Array, "..."]
+# Where the running maximum starts. Being finite, it makes no NaN of a hidden score's -inf.
+LOWEST = float(jnp.finfo(jnp.float32).min)
+
+
+class Inputs(NamedTuple):
+    q: Float[Array, "b h q d"]
+    k: Float[Array, "b g k d"]
+    v: Float[Array, "b g k e"]
+    bias: Float[Array, "#b #h #q #k"] | None
+    mask: Mask
+
+
+@dataclasses.dataclass(frozen=True)
+class Scoring:
+    scale: float
+    cap: float | None
+    has_bias: bool
+    precision: jax.lax.Precision
+
+    @property
+    def scales_late(self) -> bool:
+        """A positive scale keeps the order, so it can wait, and share a multiply with log₂e.
+
+        Scaling q instead would round it again, an error that grows with the size of the scores.
+        """
+        return self.scale > 1e-20 and not (self.cap or self.has_bias)
+
+    @property
+    def unit(self) -> float:
+        """What `logits` must still be multiplied by."""
+        return self.scale if self.scales_late else 1.0
+
+    def logits(self, products: Scores, bias: Scores | None) -> Scores:
+        if self.scales_late:
+            return products
+        if self.cap:
+            scaled = self.cap * jnp.tanh(products * (self.scale / self.cap))
+        else:
+            scaled = products * self.scale
+        return scaled if bias is None else scaled + bias
+
+    def exp(self, logits: Scores) -> Scores:
+        return jnp.exp2(logits * (self.unit * math.log2(math.e)))
+
+    def through_cap(self, gradient: Scores, products: Scores) -> Scores:
+        if not self.cap:
+            return gradient
+        return gradient * (1 - jnp.tanh(products * (self.scale / self.cap)) ** 2)
+
+
+def reciprocal(total: Scores) -> Scores:
+    """Zero for a query that saw no key, which makes its output and its weights zero."""
+    return jnp.where(total == 0, 0.0, 1 / total)

@@ -1,0 +1,97 @@
+"""What one step of a kernel's grid holds in VMEM, and how it scores a tile from that.
+
+Scores are transposed, (keys, queries). With the queries on the lanes, a maximum or a sum over keys
+needs no shuffle across lanes, and one number a query is a dense row.
+"""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.experimental import pallas as pl
+from jaxtyping import Array, Float
+
+from flashlib.kernels.blocks import SCALARS, Index, Matrix, Ref, Tokens, is_column, pair_arrays
+from flashlib.kernels.masks import Mask
+from flashlib.kernels.plan import LANES, Plan
+from flashlib.kernels.scoring import Inputs, Scoring
+from flashlib.kernels.tiles import Tile
+
+
+class Scored(NamedTuple):
+    keys: pl.Slice
+    queries: slice
+    k: Matrix
+    v: Matrix
+    products: Float[Array, "k q"]
+    logits: Float[Array, "k q"]  # -inf where hidden
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    inputs: Inputs  # for their shapes alone
+    scoring: Scoring
+    plan: Plan
+    table: dict[str, Ref]
+    refs: dict[str, Ref]
+    batch: Index
+    block: Index
+    chunk: Index
+
+    @functools.cached_property
+    def mask(self) -> Mask:
+        """With this sequence's scalars."""
+        refs = {name: self.table[name] for name in SCALARS if name in self.table}
+        scalars = {name: ref[self.batch if ref.shape[0] > 1 else 0] for name, ref in refs.items()}
+        return dataclasses.replace(self.inputs.mask, **scalars)
+
+    @property
+    def real_queries(self) -> Index:
+        """How many queries, from the block's first on, are no padding."""
+        return self.mask.query_limit - self.block * self.plan.query_block
+
+    def tokens(self, ref: Ref, axes: str) -> Tokens:
+        return Tokens.of(ref, axes, (self.inputs.q if "d" in axes else self.inputs.v).shape[3])
+
+    def matmul(self, a: Matrix, b: Matrix, axes: str) -> Float[Array, "rows columns"]:
+        a, b = (a, b) if axes[0] in a.axes else (b, a)
+        (shared,) = set(a.axes) - set(axes)
+        sums = ((a.axes.index(shared),), (b.axes.index(shared),)), ((), ())
+        return jax.lax.dot_general(a.values, b.values, sums, self.scoring.precision, jnp.float32)
+
+    def score(self, q: Tokens, block_start: Index | int, tile: Tile) -> Scored:
+        mask, plan, first_key = self.mask, self.plan, block_start + tile.keys.start
+        keys = pl.ds(pl.multiple_of(first_key - self.chunk * plan.key_chunk, LANES), len(tile.keys))
+        queries = slice(tile.queries.start, tile.queries.stop)
+        is_masked = tile.masked or "bias" in self.refs or "array" in self.refs
+        is_padded = is_masked and (mask.key_lengths is not None or mask.keys % plan.key_block)
+        real_keys = mask.key_limit - first_key if is_padded else None
+        k = self.tokens(self.refs["k"], "kd").read(keys, real_keys)
+        v = self.tokens(self.refs["v"], "ke").read(keys, real_keys)
+        products = self.matmul(k, q.read(queries), "kq")
+        if not is_masked:
+            return Scored(keys, queries, k, v, products, self.scoring.logits(products, None))
+
+        pairs: dict[str, Any] = {
+            name: _tile_of(self.refs[name], x.shape, keys, queries)
+            for name, x in pair_arrays(self.inputs).items()
+        }
+        logits = self.scoring.logits(products, pairs.pop("bias", None))
+        key = first_key + jax.lax.broadcasted_iota(jnp.int32, products.shape, 0)
+        query = jax.lax.broadcasted_iota(jnp.int32, (1, len(tile.queries)), 1)
+        query += self.block * plan.query_block + queries.start
+        visible = dataclasses.replace(mask, **pairs).visible(query, key)
+        return Scored(keys, queries, k, v, products, jnp.where(visible, logits, -jnp.inf))
+
+
+def _tile_of(ref: Ref, shape: tuple[int, ...], keys: pl.Slice, queries: slice) -> Array:
+    """Part of an array that broadcasts to the scores, turned to (keys, queries)."""
+    wide = jnp.float32 if jnp.issubdtype(ref.dtype, jnp.floating) else jnp.int32
+    if is_column(shape):
+        return ref[:, queries].astype(wide)
+    if shape[2] > 1:
+        return ref[queries, keys].astype(wide).T
+    column = jnp.broadcast_to(ref[:, keys].astype(wide), (LANES, keys.size)).T
+    return jnp.tile(column, (1, (queries.stop - queries.start) // LANES))

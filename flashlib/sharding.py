@@ -1,0 +1,49 @@
+"""Runs a back end on each device's share of the batch and the heads."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array
+
+from flashlib.kernels.scoring import Inputs
+
+
+def may_be_partitioned() -> bool:
+    """Whether XLA could split this call over devices in a way that we cannot see."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return jax.device_count() > 1 and (mesh.empty or bool(mesh.auto_axes))
+
+
+def on_each_device(attend: Callable[[Inputs], Any], inputs: Inputs) -> Any:
+    """Where the mesh's axes are explicit, q's type says how to split. A sequence is gathered."""
+    queries, keys = (jax.typeof(x).sharding for x in inputs[:2])
+    meshes = (jax.typeof(x).sharding.mesh for x in jax.tree.leaves(inputs))
+    if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
+        return attend(_varying_alike(inputs))
+    batch, heads = queries.spec[:2]
+    if heads != keys.spec[1] and inputs.k.shape[1] > 1:
+        heads = None  # or a query head could be parted from its keys
+
+    def spec(x: Array) -> PartitionSpec:
+        return PartitionSpec(batch if len(x) > 1 else None, heads if x.shape[1] > 1 else None)
+
+    specs = jax.tree.map(spec, inputs)
+    return jax.shard_map(
+        lambda shard: attend(_varying_alike(shard)),
+        mesh=mesh,
+        axis_names=set(mesh.explicit_axes),
+        in_specs=(specs,),
+        out_specs=specs.q,
+    )(jax.tree.map(lambda x, s: jax.reshard(x, NamedSharding(mesh, s)), inputs, specs))
+
+
+def _varying_alike(inputs: Inputs) -> Inputs:
+    """Under shard_map, this makes JAX sum the gradient of an input that the devices share."""
+
+    def axes(x: Array) -> frozenset[str]:
+        return jax.typeof(x).manual_axis_type.varying
+
+    every = frozenset().union(*map(axes, jax.tree.leaves(inputs)))
+    return jax.tree.map(lambda x: jax.lax.pcast(x, tuple(every - axes(x)), to="varying"), inputs)

@@ -1,0 +1,121 @@
+"""On a GPU: JAX_PLATFORMS=cuda,cpu pytest tests/kernels/test_cudnn.py
+
+Anywhere else jax.nn's plain attention stands in for cuDNN, which tests only our side of the call.
+"""
+
+import functools
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import flashlib
+from flashlib import api
+from flashlib.kernels import cudnn
+from tests.cases import EDGE_CASES, Case
+
+ON_A_GPU = jax.default_backend() == "gpu"
+CAUSAL = {"is_causal": True}
+
+
+@pytest.fixture(autouse=True)
+def stand_in(monkeypatch):
+    if ON_A_GPU:
+        return
+    original = jax.nn.dot_product_attention
+
+    def plain(*arrays, implementation, **options):
+        wide = (x.astype(jnp.float32) for x in arrays)  # a CPU refuses its float16 matmul
+        return original(*wide, **options).astype(arrays[0].dtype)
+
+    gpu = types.SimpleNamespace(compute_capability="9.0")
+    monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
+    monkeypatch.setattr(jax.nn, "dot_product_attention", plain)
+    monkeypatch.setattr(
+        api, "_through_cudnn", lambda x, settings: cudnn.attend(x, settings.scoring)
+    )
+
+
+def assert_as_the_loops(wrap, *arrays, implementation="cudnn", **options):
+    def run(implementation, *arrays):
+        fn = wrap(functools.partial(flashlib.attention, implementation=implementation, **options))
+        out, pullback = jax.vjp(fn, *arrays)
+        return out, *pullback(jnp.cos(jnp.arange(out.size)).reshape(out.shape).astype(out.dtype))
+
+    run = jax.jit(run, static_argnums=0)
+    exact = run("xla", *(x.astype(jnp.float32) for x in arrays))
+    for got, wanted in zip(run(implementation, *arrays), exact, strict=True):
+        assert got.dtype == arrays[0].dtype
+        assert np.abs(got.astype(jnp.float32) - wanted).max() < 0.03 * max(np.abs(wanted).max(), 1)
+
+
+def qkv(queries=130, keys=130, dtype="bfloat16", dim=64):
+    return Case(queries, keys, batch=2, heads=2, group=2, dim=dim, dtype=dtype).arrays()[0][:3]
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((1025, 1025), CAUSAL),
+        ((33, 300, "float16", 40), {"scale": 0.3}),
+        ((33, 300, "bfloat16", 128), CAUSAL),
+        ((300, 33), CAUSAL),
+        ((200, 200), {"local_window_size": (15, 0)}),
+    ],
+)
+def test_it_gives_the_same_answer(shape, options):
+    assert_as_the_loops(lambda fn: fn, *qkv(*shape), **options)
+
+
+def test_under_vmap_checkpoint_and_shard_map():
+    q, k, v = qkv()
+    mapped = functools.partial(jax.vmap, in_axes=(1, None, None))
+    assert_as_the_loops(lambda fn: jax.checkpoint(mapped(fn)), jnp.stack([q, -q], 1), k, v)
+    mesh, spec = jax.sharding.Mesh(jax.devices()[:1], "x"), jax.sharding.PartitionSpec("x")
+    assert_as_the_loops(
+        lambda f: jax.shard_map(f, mesh=mesh, in_specs=spec, out_specs=spec), q, k, v
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mask": np.zeros((130, 130), bool)},
+        {"key_value_seq_lengths": [0, 5]},
+        {"local_window_size": 4},
+        {"is_causal": True, "query_offset": 128},
+        {"logit_softcap": 2},
+    ],
+)
+def test_what_it_would_get_wrong_is_refused_and_by_default_goes_to_the_loops(options):
+    with pytest.raises(ValueError, match="cannot serve"):
+        flashlib.attention(*qkv(), implementation="cudnn", **options)
+    assert_as_the_loops(lambda fn: fn, *qkv(), implementation=None, **options)
+
+
+@pytest.mark.skipif(ON_A_GPU, reason="counts calls of the stand-in")
+@pytest.mark.parametrize(("devices", "calls"), [(1, 1), (2, 0)])
+def test_it_is_no_default_where_xla_may_shard_the_call(devices, calls, monkeypatch):
+    made = []
+    monkeypatch.setattr(jax, "device_count", lambda: devices)
+    monkeypatch.setattr(api, "_through_cudnn", lambda x, settings: made.append(x) or x.q)
+    jax.eval_shape(lambda *x: flashlib.attention(*x), *qkv())
+    assert len(made) == calls
+
+
+@pytest.mark.skipif(not ON_A_GPU, reason="needs a GPU")
+def test_it_is_the_default_and_training_runs_one_forward_pass():
+    def loss(*arrays):
+        return flashlib.attention(*arrays).astype(jnp.float32).sum()
+
+    program = jax.jit(jax.value_and_grad(loss, (0, 1, 2))).lower(*qkv()).compile().as_text()
+    assert program.count('custom_call_target="__cudnn') == 2
+
+
+@pytest.mark.skipif(not ON_A_GPU, reason="needs a GPU")
+@pytest.mark.parametrize("name", EDGE_CASES)
+def test_the_loops_on_a_gpu(name):
+    with jax.default_matmul_precision("highest"):
+        EDGE_CASES[name].check(None)
