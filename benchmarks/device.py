@@ -1,6 +1,6 @@
 """Measure `flashlib.attention` beside `jax.nn.dot_product_attention` on this machine's own device.
 
-python -m benchmarks.device [--dtype bfloat16] [--dim 128]
+python -m benchmarks.device [--dtype bfloat16] [--dim 128] [--gradients]
 """
 
 import argparse
@@ -19,6 +19,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--dim", type=int, default=64)
+    parser.add_argument("--gradients", action="store_true")
     options = parser.parse_args()
     x = measure.shaped(1, 8192, 8, options.dim, dtype=options.dtype)
     entrants: dict[str, Any] = {
@@ -29,11 +30,12 @@ def main() -> None:
     rows = []
     for name, attention in entrants.items():
         forward = functools.partial(attention, is_causal=True)
-        one = measure.run(forward, x, x, x)
-        both = measure.run(functools.partial(with_gradients, forward), x, x, x, x)
-        rows.append([name, one.time, one.temporaries, both.time, both.temporaries])
-    caption = f"Causal {options.dtype} {x.shape}, on {one.device}."
-    print(Table(["", "forward", "temporaries", "with gradients", "temporaries"], rows, caption))
+        program = functools.partial(with_gradients, forward) if options.gradients else forward
+        reading = measure.run(program, *[x] * (3 + options.gradients))
+        rows.append([name, reading.time, reading.temporaries])
+    which = "with gradients" if options.gradients else "forward"
+    caption = f"Causal {options.dtype} {x.shape}, {which}, on {reading.device}."
+    print(Table(["", "time", "temporaries"], rows, caption))
 
 
 if __name__ == "__main__":
