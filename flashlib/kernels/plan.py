@@ -60,7 +60,8 @@ def make_plan(inputs: Inputs, scoring: Scoring, chip: Chip, is_backward: bool) -
     while largest * (token_bytes + 12 * width + 12 * largest) > chip.vmem // 2:
         if (largest := largest // 2) < LANES:
             return None
-    capacity = min(chip.vmem // 2 // (token_bytes + largest * pair_bytes + 64), LONGEST_CHUNK)
+    key_bytes = token_bytes + largest * pair_bytes + (0 if mask.key_segments is None else 64)
+    capacity = min(chip.vmem // 2 // key_bytes, LONGEST_CHUNK)
 
     block, key_block = _least_waste(mask.queries, largest), _even_share(mask.keys, largest, LANES)
     if mask.has_band and mask.queries > LANES:
