@@ -16,7 +16,7 @@ $(error LIBTPU is '$(LIBTPU)'; pass LIBTPU=required or LIBTPU=no, or leave it ou
 endif
 MAKEFLAGS += --no-print-directory
 PYTEST = $(BIN)/python -m pytest -p tools.not_run_plugin
-SUITE = JAX_PLATFORMS=cpu $(PYTEST) -p tools.record_plugin -q --nbval -n 2 --dist loadscope
+SUITE = JAX_PLATFORMS=cpu $(PYTEST) -p tools.record_plugin -p tools.edits_plugin -q --nbval -n 2 --dist loadscope
 HAS_COMPILER = $(BIN)/python -c 'from flashlib import measure; exit(not measure.has_compiler())'
 
 .PHONY: lab progress site test lint modules lessons exercises record require-libtpu

@@ -12,6 +12,7 @@ import nbformat
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
+from flashlib.classroom import claims
 from flashlib.classroom.setup import stack
 from tools.find_python import exactly
 
@@ -59,6 +60,7 @@ class Environment:
             "FLASHLIB_CACHE": str(self.home / "cache"),
             "IPYTHONDIR": str(self.home / "ipython"),
             "TPU_SKIP_MDS_QUERY": "1",
+            **claims.STRICT,
             **self.variables,
         }
 

@@ -11,6 +11,8 @@ import time
 
 from playwright.sync_api import expect, sync_playwright
 
+from flashlib.classroom import claims
+
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 PATIENCE_MS = 240_000
 LESSON = "notebooks/03_online_softmax.ipynb"
@@ -61,7 +63,7 @@ def address_once_listening(runtime):
 
 def run_a_lesson_and_move_its_slider(python, folder, scratch, environment=os.environ):
     with (
-        jupyterlab(python, folder, scratch, dict(environment)) as (address, token),
+        jupyterlab(python, folder, scratch, environment | claims.STRICT) as (address, token),
         sync_playwright() as playwright,
     ):
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()

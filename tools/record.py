@@ -20,6 +20,7 @@ import nbclient
 import nbformat
 
 from flashlib import measure
+from flashlib.classroom import claims
 from flashlib.measure import comparison, recorded
 from tools import released
 
@@ -75,10 +76,9 @@ def run_notebook(name: str, notebook: Any) -> Entries:
         client = nbclient.NotebookClient(
             notebook, timeout=None, coalesce_streams=True, resources={"metadata": {"path": folder}}
         )
+        variables = {recorded.LOG_VARIABLE: str(log), "JAX_PLATFORMS": "cpu", **claims.STRICT}
         try:
-            client.execute(
-                env=os.environ | {recorded.LOG_VARIABLE: str(log), "JAX_PLATFORMS": "cpu"}
-            )
+            client.execute(env=os.environ | variables)
         finally:  # a missing figure is the likeliest reason for a cell to fail, so it comes first
             _refuse_gaps(name, read_log(log))
         return read_log(log)

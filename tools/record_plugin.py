@@ -2,6 +2,7 @@
 
 nbval does not compare the outputs that depend on the compiler, so it would not see a figure go.
 On the reference stack each program is lowered, and so this verifies the index as well.
+It also makes a false claim fail its cell.
 """
 
 import os
@@ -12,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from flashlib.classroom import claims
 from flashlib.measure import recorded
 from tools import record
 
@@ -44,5 +46,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     """A notebook's kernel starts with its first cell, and inherits this."""
     if item.path.suffix == ".ipynb":
         os.environ[recorded.LOG_VARIABLE] = str(_log(item.path))
+        os.environ.update(claims.STRICT)
     else:
         os.environ.pop(recorded.LOG_VARIABLE, None)
+        os.environ.pop(claims.VARIABLE, None)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flashlib.classroom import figures
+    from flashlib.classroom.claims import claim
     from flashlib.classroom.examples import agree, random_head
     from flashlib.classroom.results.files import save_results
     from flashlib.classroom.scoring import scoreboard
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Table",
     "agree",
+    "claim",
     "comparison_table",
     "explore",
     "figures",
@@ -23,6 +25,7 @@ __all__ = [
     "scoreboard",
 ]
 _HOMES = {
+    "claims": ("claim",),
     "examples": ("agree", "random_head"),
     "results.files": ("save_results",),
     "scoring": ("scoreboard",),
