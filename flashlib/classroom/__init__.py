@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from flashlib.classroom.examples import agree, random_head
     from flashlib.classroom.results.files import save_results
     from flashlib.classroom.scoring import scoreboard
-    from flashlib.classroom.tables import Table, comparison_table, listing
+    from flashlib.classroom.tables import Table, comparison_table, listing, steps_of
     from flashlib.classroom.widgets import explore
 
 __all__ = [
@@ -23,13 +23,14 @@ __all__ = [
     "random_head",
     "save_results",
     "scoreboard",
+    "steps_of",
 ]
 _HOMES = {
     "claims": ("claim",),
     "examples": ("agree", "random_head"),
     "results.files": ("save_results",),
     "scoring": ("scoreboard",),
-    "tables": ("Table", "comparison_table", "listing"),
+    "tables": ("Table", "comparison_table", "listing", "steps_of"),
     "widgets": ("explore",),
 }
 

@@ -8,7 +8,8 @@ from IPython.display import display
 
 from flashlib.classroom import figures
 from flashlib.classroom.tables import comparison_table
-from flashlib.measure import Reading, Workload, price_version
+from flashlib.measure import Reading, Row, Workload, from_one_source, price_version
+from flashlib.measure.estimating import Source
 
 LENGTH, LONG_LENGTH = 8192, 32768
 FORWARD = ("naive", "chunked", "online", "tiled", "strip", "pallas")  # in the lessons' order
@@ -18,16 +19,22 @@ DIFFERENTIABLE = ("naive", "chunked", "tiled", "pallas")
 def scoreboard(*, gradients: bool = False, **yours: Callable[..., Any]) -> dict[str, Reading]:
     """Show the versions so far, as in `scoreboard(naive=naive_attention)`; return their readings.
 
-    Yours are priced afresh. Off a TPU, the earlier lessons' versions come from the recorded table.
+    Yours are priced afresh. Off a TPU, the earlier lessons' versions come from the recorded table,
+    unless the time of yours has to come from the trace: then all the times do.
     """
     order = DIFFERENTIABLE if gradients else FORWARD
     if not yours or not yours.keys() <= set(order):
         raise ValueError(f"scoreboard got {list(yours)}; name each function as one of {order}")
     names = order[: max(map(order.index, yours)) + 1]
     workload = Workload(LENGTH, gradients=gradients)
-    rows, long_rows = (
-        [price_version(name, w, fn=yours.get(name), fresh=name in yours) for name in names]
-        for w in (workload, dataclasses.replace(workload, length=LONG_LENGTH))
-    )
+    workloads = (workload, dataclasses.replace(workload, length=LONG_LENGTH))
+
+    def price_all(using: Source) -> list[list[Row]]:
+        return [
+            [price_version(n, w, fn=yours.get(n), fresh=n in yours, using=using) for n in names]
+            for w in workloads
+        ]
+
+    rows, long_rows = from_one_source(price_all)
     display(comparison_table(rows), figures.scores(rows, long_rows))
     return {row.version: row.reading for row in rows}

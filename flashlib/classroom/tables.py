@@ -2,13 +2,15 @@
 
 import html
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import rich.box
 import rich.console
 import rich.table
 from rich.text import Text
 
+from flashlib import measure
 from flashlib.measure import Row
 from flashlib.measure.hlo import Buffer, Operation
 
@@ -127,3 +129,11 @@ def listing(operations: Iterable[Operation], smallest: int = 4096) -> Table:
         if places(step.writes) and not step.opcode.endswith(("-start", "-done"))
     ]
     return Table(["one step does", "runs", "reads", "writes"], rows, "From the HLO (compiled).")
+
+
+def steps_of(fn: Callable[..., Any], *args: Any, smallest: int = 4096, **options: Any) -> Table:
+    """The `listing` of `measure.operations`, or no rows and the reason why there are none."""
+    try:
+        return listing(measure.operations(fn, *args, **options), smallest)
+    except measure.estimating.NotCompiledError as error:
+        return Table([], [], str(error))

@@ -4,7 +4,14 @@ from flashlib.measure import published
 from flashlib.measure.activity import Activity
 from flashlib.measure.calls import shaped
 from flashlib.measure.chips import CHIPS, Chip
-from flashlib.measure.comparison import LENGTHS, Row, compare, crossover, price_version
+from flashlib.measure.comparison import (
+    LENGTHS,
+    Row,
+    compare,
+    crossover,
+    from_one_source,
+    price_version,
+)
 from flashlib.measure.estimating import estimate, operations, units_in_use
 from flashlib.measure.pricing import price
 from flashlib.measure.reading import Failure, Quantity, Reading, Work, format_bytes, format_seconds
@@ -29,6 +36,7 @@ __all__ = [
     "estimate",
     "format_bytes",
     "format_seconds",
+    "from_one_source",
     "has_compiler",
     "operations",
     "price",

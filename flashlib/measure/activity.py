@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Activity:
 
     slice_seconds: float
     busy: dict[str, list[int]]
+    is_traced: ClassVar[bool] = False  # from the trace's schedule, and not the compiler's
 
 
 class _WatchedCore(Core):

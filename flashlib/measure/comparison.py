@@ -2,18 +2,21 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
+
+import jax
 
 from flashlib.measure.chips import CHIPS, find_chip
-from flashlib.measure.estimating import estimate
+from flashlib.measure.estimating import Source, check_source, estimate
 from flashlib.measure.pricing import price
 from flashlib.measure.progress import counted
-from flashlib.measure.reading import Failure, Reading
+from flashlib.measure.reading import Failure, Quantity, Reading
 from flashlib.measure.versions import VERSIONS, find_version
 from flashlib.measure.workload import Workload
 
 LENGTHS = tuple(512 * 2**n for n in range(9))
 COMPARED = tuple(name for name in VERSIONS if name not in ("online", "strip"))  # stepping stones
+Priced = TypeVar("Priced")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,10 +47,12 @@ def price_version(
     chip: str = "v5e",
     fresh: bool = True,
     use_device: bool = True,
+    using: Source = None,
 ) -> Row:
     """`price` one version, or `fn` in its place. With use_device=False, `estimate` it."""
     version = find_version(name)
     find_chip(chip)
+    check_source(using)
     try:
         reading = (price if use_device else estimate)(
             version.program(workload, fn),
@@ -56,6 +61,7 @@ def price_version(
             work=version.work(workload) if version.work else None,
             vmem_mib=version.vmem_mib,
             fresh=fresh,
+            using=using,
         )
     except (ValueError, NotImplementedError) as error:
         if fn:
@@ -71,15 +77,50 @@ def compare(
     chip: str = "v5e",
     fresh: bool = False,
     use_device: bool = True,
+    using: Source = None,
 ) -> list[Row]:
-    """Every version on every workload. Estimates come from the recorded table unless `fresh`."""
+    """Every version on every workload, with all estimated times from one source.
+
+    Estimates come from the recorded table, where it has them, unless `fresh`.
+    """
     for name in versions:
         find_version(name)
     pairs = [(name, workload) for workload in workloads for name in versions]
-    return [
-        price_version(name, workload, chip=chip, fresh=fresh, use_device=use_device)
-        for name, workload in counted(pairs, "comparing")
-    ]
+
+    def price_all(source: Source) -> list[Row]:
+        return [
+            price_version(name, w, chip=chip, fresh=fresh, use_device=use_device, using=source)
+            for name, w in counted(pairs, "comparing")
+        ]
+
+    return price_all(using) if using else from_one_source(price_all)
+
+
+def from_one_source(price_all: Callable[[Source], Priced]) -> Priced:
+    """Times that can be compared: the compiler's if it has them all, or else the trace's.
+
+    `price_all(using)` passes `using` on, and returns readings or rows, in any lists and dicts.
+    """
+    first = price_all(None)
+    if not mixes_sources(first):
+        return first
+
+    def choose(old: Any, traced: Any) -> Any:
+        """A verdict or a bound is no rival to a time, so the compiler's stands."""
+        return traced if _estimated_time(old) or not isinstance(old, Row | Reading) else old
+
+    return jax.tree.map(choose, first, price_all("trace"))
+
+
+def mixes_sources(priced: Any) -> bool:
+    times = filter(None, map(_estimated_time, jax.tree.leaves(priced)))
+    return len({time.is_traced for time in times}) > 1
+
+
+def _estimated_time(priced: Any) -> Quantity | None:
+    reading = getattr(priced, "reading", priced)
+    time = reading.time if isinstance(reading, Reading) else None
+    return time if time and time.label == "estimated" and not time.is_bound else None
 
 
 def crossover(rows: Sequence[Row], challenger: str = "pallas", holder: str = "naive") -> int | None:

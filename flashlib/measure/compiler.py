@@ -43,7 +43,7 @@ def report_on(request: Request, dumps: Path, cache_folder: Path) -> Report:
     except RuntimeError as error:
         return Report(failure=Failure("unavailable", f"libtpu did not start: {error}"))
     try:
-        lowered, calls = lower(request, mesh)
+        lowered, calls, _ = lower(request, mesh)
     except LoweringError as error:
         return Report(failure=Failure.from_error(error))
     # The kernels' tables, not the caller's: jax 0.12 leaves a closed-over one out of the text.

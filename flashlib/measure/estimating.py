@@ -1,18 +1,24 @@
-"""A program's cost on a TPU that is not here: compiled, estimated, or from the recorded table."""
+"""A program's cost on a TPU that is not here: from the compiler, its record, or the trace."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 
-from flashlib.measure import recorded, worker
+from flashlib.measure import recorded, tracing, worker
 from flashlib.measure.activity import Activity
 from flashlib.measure.calls import abstracted, compiler_options, without_interpreter
 from flashlib.measure.chips import Chip, find_chip
 from flashlib.measure.hlo import Operation
 from flashlib.measure.reading import Quantity, Reading, Work
 from flashlib.measure.report import Report, Request
+
+Source = Literal["compiler", "trace"] | None
+
+
+class NotCompiledError(RuntimeError):
+    """Only the compiler can list a program's steps: the trace does not know how it fuses them."""
 
 
 def estimate(
@@ -24,42 +30,71 @@ def estimate(
     fresh: bool = True,
     chips: int = 1,
     split_axis: int = 1,
+    using: Source = None,
 ) -> Reading:
-    """Compile `fn` for `chip` and say what one call would cost. Nothing is run or allocated.
-
-    Without the compiler, `fn` is lowered and looked up in the recorded table. If it is not there,
-    it is not priced: the failure is "unavailable", which is no verdict on `fn`.
+    """Say what one call of `fn` would cost on `chip`. Nothing is run or allocated.
 
     Args:
         args: arrays, or their stand-ins from `shaped`.
-        work: for plain JAX, the formula that its traffic and its roofline come from.
+        work: for plain JAX, the formula that its traffic and its roofline come from. The trace
+            can do without one.
         vmem_mib: each kernel's VMEM allowance, in place of the chip's default.
         fresh: if False, take this very source from the recorded table where it is there.
         chips: 2, 4 or 8 to compile for a mesh with one axis, "chip", which `fn` gets from
             `jax.sharding.get_abstract_mesh()`. The memory is then each chip's; there is no time.
         split_axis: the axis of every argument that those chips share out.
+        using: "compiler", live or else recorded; "trace", which lowers `fn` and prices its jaxpr;
+            or None for the first of them that answers. Compare only times from one source. Where
+            the compiler alone is asked and cannot answer, the failure is "unavailable".
     """
-    request = _split(_request(fn, args, chip, vmem_mib), chips, split_axis)
-    report, stack = _report(request, fresh, in_detail=False)
-    return dataclasses.replace(_reading(report, find_chip(chip), work), recorded=stack)
+    check_source(using)
+    request = _split(request_for(fn, args, chip, vmem_mib), chips, split_axis)
+    if using == "trace":
+        return tracing.traced_reading(request, work)
+    answer = _answer(request, fresh, in_detail=False)
+    if using is None and _is_unavailable(answer.report):
+        return tracing.traced_reading(request, work, answer.jaxpr)
+    reading = _reading(answer.report, find_chip(chip), work)
+    return dataclasses.replace(reading, recorded=answer.stack)
+
+
+def check_source(using: Source) -> None:
+    if using not in ("compiler", "trace", None):
+        raise ValueError(
+            f"using={using!r} is no source of figures; pass 'compiler', 'trace' or None"
+        )
+
+
+def _is_unavailable(report: Report) -> bool:
+    return report.failure is not None and report.failure.kind == "unavailable"
 
 
 def operations(
     fn: Callable[..., Any], *args: Any, chip: str = "v5e", chips: int = 1, split_axis: int = 1
 ) -> tuple[Operation, ...]:
     """The steps of `fn` as compiled for `chip`, read from its HLO."""
-    request = _split(_request(fn, args, chip, None), chips, split_axis)
-    report, _ = _report(request, fresh=True, in_detail=True)
+    request = _split(request_for(fn, args, chip, None), chips, split_axis)
+    report = _answer(request, fresh=True, in_detail=True).report
     if not report.operations and (cause := _cause(report)):
-        raise RuntimeError(f"There is no compiled program to list. {cause}")
+        raise NotCompiledError(f"There is no compiled program to list. {cause}")
     return report.operations
 
 
 def units_in_use(
-    fn: Callable[..., Any], *args: Any, chip: str = "v5e", vmem_mib: int | None = None
+    fn: Callable[..., Any],
+    *args: Any,
+    chip: str = "v5e",
+    vmem_mib: int | None = None,
+    using: Source = None,
 ) -> Activity:
-    """How busy each unit is as the first Pallas kernel in `fn` starts: its schedule, replayed."""
-    report, _ = _report(_request(fn, args, chip, vmem_mib), fresh=True, in_detail=True)
+    """How busy each unit is as the first Pallas kernel in `fn` starts. `using` is `estimate`'s."""
+    check_source(using)
+    request = request_for(fn, args, chip, vmem_mib)
+    if using == "trace":
+        return tracing.traced_activity(request)
+    report = _answer(request, fresh=True, in_detail=True).report
+    if using is None and _is_unavailable(report):
+        return tracing.traced_activity(request)
     if not report.activity:
         cause = (
             _cause(report) or "It has no Pallas kernel, or libtpu's table of units is new to us."
@@ -74,7 +109,9 @@ def _cause(report: Report) -> str | None:
     return report.failure.message if report.failure else report.unreadable
 
 
-def _request(fn: Callable[..., Any], args: tuple[Any, ...], chip: str, mib: int | None) -> Request:
+def request_for(
+    fn: Callable[..., Any], args: tuple[Any, ...], chip: str, mib: int | None
+) -> Request:
     compiler_options(mib)  # a bad allowance is an error even where nothing is compiled
     precision = jax.config.jax_default_matmul_precision
     return Request(without_interpreter(fn), abstracted(args), find_chip(chip).name, mib, precision)
@@ -94,22 +131,21 @@ def _split(request: Request, chips: int, axis: int) -> Request:
     return dataclasses.replace(request, chips=chips, split_axis=axis)
 
 
-def _report(request: Request, fresh: bool, in_detail: bool) -> tuple[Report, str | None]:
-    """The report, and the versions that made it if it is a recorded one."""
+def _answer(request: Request, fresh: bool, in_detail: bool) -> recorded.Answer:
     if worker.has_compiler():
         answer = _with_the_compiler(request, fresh, in_detail)
     else:
         answer = recorded.look_up(request, in_detail, trusts_index=not fresh)
     if recorded.is_logging():
         recorded.log(request, in_detail, answer)
-    return answer.report, answer.stack
+    return answer
 
 
 def _with_the_compiler(request: Request, fresh: bool, in_detail: bool) -> recorded.Answer:
     if not fresh and (stored := recorded.look_up(request, in_detail, trusts_index=True)).stack:
         return stored
     report = worker.ask(request)
-    if report.failure and report.failure.kind == "unavailable":
+    if _is_unavailable(report):
         # By its source alone, since tracing it may be what killed the compiler's process.
         return recorded.by_source(request, in_detail) or recorded.Answer(report)
     return recorded.Answer(report, is_compiled_now=True)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from rich.text import Text
@@ -16,10 +16,20 @@ from flashlib.measure.tables import KernelCall, kernel_calls
 class LoweringError(Exception):
     """The program traces, but JAX will not lower it for a TPU. The message is JAX's own."""
 
+    def __init__(self, message: str, jaxpr: Any) -> None:
+        super().__init__(message)
+        self.jaxpr = jaxpr
+
     @property
     def is_for_want_of_devices(self) -> bool:
         """A call back to the host, such as `jax.debug.print`, lowers only for a real back end."""
         return bool(re.search("require devices|different from the lowering platform", str(self)))
+
+
+class Lowering(NamedTuple):
+    lowered: jax.stages.Lowered
+    calls: list[KernelCall]
+    jaxpr: Any
 
 
 @contextlib.contextmanager
@@ -33,10 +43,8 @@ def as_if_on(chip: str, count: int = 1) -> Iterator[jax.sharding.AbstractMesh]:
         yield mesh
 
 
-def lower(
-    request: Request, devices: jax.sharding.Mesh | None = None
-) -> tuple[jax.stages.Lowered, list[KernelCall]]:
-    """The lowered program, and its kernels. It can be compiled only if libtpu gave `devices`.
+def lower(request: Request, devices: jax.sharding.Mesh | None = None) -> Lowering:
+    """The lowered program can be compiled only if libtpu gave `devices`.
 
     A mistake that is found while tracing is raised as it is.
     """
@@ -57,11 +65,11 @@ def lower(
             lowered = traced.lower(lowering_platforms=("tpu",) if devices is None else None)
         except Exception as error:
             # In a notebook, JAX colours any program that it quotes.
-            raise LoweringError(Text.from_ansi(str(error)).plain) from error
+            raise LoweringError(Text.from_ansi(str(error)).plain, traced.jaxpr) from error
     calls = kernel_calls(traced.jaxpr, request.tables)
     if any(call.is_interpreted for call in calls):
         raise ValueError(
             "this function runs a Pallas kernel with interpret=True, so its figures would be the "
             "interpreter's; give it an `interpret` argument, or pass interpret=False inside it"
         )
-    return lowered, calls
+    return Lowering(lowered, calls, traced.jaxpr)

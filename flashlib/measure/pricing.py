@@ -9,7 +9,7 @@ import jax
 from flashlib.measure import timing
 from flashlib.measure.calls import check_arrays, without_interpreter
 from flashlib.measure.chips import CHIPS, find_chip
-from flashlib.measure.estimating import estimate
+from flashlib.measure.estimating import Source, check_source, estimate
 from flashlib.measure.reading import Failure, Reading, Work
 from flashlib.measure.tables import kernel_calls
 
@@ -21,16 +21,21 @@ def price(
     work: Work | None = None,
     vmem_mib: int | None = None,
     fresh: bool = True,
+    using: Source = None,
 ) -> Reading:
     """Measure `fn` on the attached TPU or GPU; with neither, `estimate` it for `chip`.
 
     A GPU cannot run a TPU kernel, so there a function that holds one is estimated too.
+    `using` chooses the source of any estimate, and never stops a measurement.
     """
     find_chip(chip)
     check_arrays(args)
+    check_source(using)
 
     def estimate_for(name: str) -> Reading:
-        return estimate(fn, *args, chip=name, work=work, vmem_mib=vmem_mib, fresh=fresh)
+        return estimate(
+            fn, *args, chip=name, work=work, vmem_mib=vmem_mib, fresh=fresh, using=using
+        )
 
     device = timing.accelerator()
     if device is None:

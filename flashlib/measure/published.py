@@ -8,7 +8,8 @@ from typing import Any
 
 from flashlib.measure.workload import Workload
 
-CALIBRATION = Path(__file__).parent / "data" / "calibration.csv"
+DATA = Path(__file__).parent / "data"
+CALIBRATION = DATA / "calibration.csv"
 
 # Archer Zhang 2026, "Forcing Flash Attention onto a TPU and Learning the Hard Way". Milliseconds by
 # length on a Colab v5e with jax 0.7.2, for `zhang_workload`.
@@ -48,8 +49,7 @@ class TokamaxRun:
 
 def tokamax_runs() -> list[TokamaxRun]:
     """Forward passes that tokamax's authors timed on a v6e; NOTICE has the source."""
-    path = Path(__file__).parent / "data" / "published_v6e.csv"
-    with path.open(newline="", encoding="utf-8") as file:
+    with (DATA / "published_v6e.csv").open(newline="", encoding="utf-8") as file:
         return [_run(row) for row in csv.DictReader(file)]
 
 
@@ -60,6 +60,27 @@ def _run(row: dict[str, str]) -> TokamaxRun:
     return TokamaxRun(
         row["implementation"], workload, float(row["ms"]), float(row["peak_mb"]), setting
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class V5eRun:
+    kernel: str  # JAX's "flash" or "splash" on bf16, a square bf16 "matmul", or an f32 "add"
+    shape: tuple[int, ...]  # of each argument
+    is_causal: bool
+    blocks: tuple[int, ...]  # queries, keys and key tile; or rows, columns and any depth
+    seconds: float
+
+
+def v5e_runs() -> list[V5eRun]:
+    """Pallas kernels that RKKatakam timed on a Colab v5e; NOTICE has the source."""
+    with (DATA / "published_v5e.csv").open(newline="", encoding="utf-8") as file:
+        return [_v5e_run(row) for row in csv.DictReader(file)]
+
+
+def _v5e_run(row: dict[str, str]) -> V5eRun:
+    sizes = (row["heads"], row["length"], row["dim"] or row["length"])
+    shape, blocks = tuple(int(n) for n in sizes if n), tuple(map(int, row["blocks"].split()))
+    return V5eRun(row["kernel"], shape, row["mask"] == "causal", blocks, float(row["us"]) / 1e6)
 
 
 def calibration() -> list[tuple[TokamaxRun, float]]:

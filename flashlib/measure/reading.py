@@ -8,6 +8,7 @@ from typing import Literal
 from flashlib.measure.chips import GiB, KiB, MiB
 
 Label = Literal["measured", "compiled", "estimated", "cited"]
+TRACE = "the trace"  # how the method of every figure from that source begins
 
 
 def format_bytes(size: float) -> str:
@@ -39,8 +40,17 @@ class Quantity:
         text = format_bytes(self.value) if self.unit == "bytes" else format_seconds(self.value)
         return f"≥ {text}" if self.is_bound else text
 
+    @property
+    def is_traced(self) -> bool:
+        return self.method.startswith(TRACE)
+
+    @property
+    def origin(self) -> str:
+        """The label, and the source where the label leaves it open."""
+        return f"{self.label} from {TRACE}" if self.is_traced else self.label
+
     def __repr__(self) -> str:
-        return f"{self.amount} ({self.label})"
+        return f"{self.amount} ({self.origin})"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +62,9 @@ class Failure:
 
     kind: Literal["HBM", "VMEM", "refused", "unavailable"]
     message: str
-    wanted: float | None = None  # bytes, where the compiler says
+    wanted: float | None = None  # bytes, where that is known
     available: float | None = None
+    label: Label = "compiled"  # "estimated" if the trace says so, and not the compiler
 
     @classmethod
     def from_error(cls, error: Exception) -> "Failure":
@@ -86,7 +97,8 @@ class Failure:
         if self.wanted is None or self.available is None:
             return f"out of {self.kind}"
         wanted, available = format_bytes(self.wanted), format_bytes(self.available)
-        return f"out of {self.kind}: wants {wanted} of {available} (compiled)"
+        origin = f"{self.label} from {TRACE}" if self.label == "estimated" else self.label
+        return f"out of {self.kind}: wants {wanted} of {available} ({origin})"
 
 
 def _parse_size(text: str) -> float:
@@ -128,18 +140,32 @@ class Reading:
     recorded: str | None = None  # the versions that made it, if it comes from the shipped table
     estimate: "Reading | None" = None  # beside a measurement, what we would have said without one
     note: str = ""
+    flops: float | None = None  # in matmuls, where the trace has counted them
+    are_flops_a_bound: bool = False
 
     @property
     def is_priced(self) -> bool:
         """Whether it says anything of the program: figures, or that a chip would not take it."""
         return not (self.failure and self.failure.kind == "unavailable")
 
+    @property
+    def is_traced(self) -> bool:
+        """Whether it comes from the trace: the program was lowered, and never compiled."""
+        if self.failure:
+            return self.failure.label == "estimated"
+        return bool(self.footprint and self.footprint.is_traced)
+
     def __repr__(self) -> str:
         lines = [self.device + (f", recorded with {self.recorded}" if self.recorded else "")]
+        if self.is_traced:
+            lines[0] += ", priced from its trace and not compiled"
         for field in dataclasses.fields(self):
             if isinstance(figure := getattr(self, field.name), Quantity):
                 name = field.name.replace("_", " ")
                 lines.append(f"  {name:12}{figure.amount:>12}  {figure.label}: {figure.method}")
+        if self.flops:
+            amount = f"{'≥ ' if self.are_flops_a_bound else ''}{self.flops:.3g}"
+            lines.append(f"  {'FLOPs':12}{amount:>12}  estimated: {TRACE}: matmuls alone")
         if self.times:
             spread = " to ".join(map(format_seconds, (min(self.times), max(self.times))))
             lines.append(f"  {len(self.times)} calls took from {spread}")

@@ -36,6 +36,7 @@ class Answer:
     program: str | None = None  # its key, if that is known
     stack: str | None = None  # the versions that made the report, if it is a recorded one
     is_compiled_now: bool = False
+    jaxpr: Any = None  # if the program was traced on the way
 
 
 def can_key_programs() -> bool:
@@ -61,8 +62,9 @@ def source_key(request: Request) -> str | None:
 
 def _by_program(request: Request, in_detail: bool) -> Answer:
     try:
-        lowered, _ = lower(request)
+        lowered, _, jaxpr = lower(request)
     except LoweringError as error:
+        jaxpr = None
         if error.is_for_want_of_devices:
             return Answer(Report(failure=_not_priced("It cannot be lowered with no TPU back end")))
         outcome: jax.stages.Lowered | str = str(error)
@@ -76,13 +78,13 @@ def _by_program(request: Request, in_detail: bool) -> Answer:
         from flashlib.measure.program_key import program_key
 
         key = program_key(request, outcome)
-    return _row(key, in_detail) or Answer(Report(failure=failure), key)
+    return _row(key, in_detail) or Answer(Report(failure=failure), key, jaxpr=jaxpr)
 
 
 def _not_priced(cause: str) -> Failure:
     return Failure(
         "unavailable",
-        f"{cause}. To price it you need the TPU compiler (libtpu), which runs on Linux x86-64, "
+        f"{cause}. To compile it you need the TPU compiler (libtpu), which runs on Linux x86-64, "
         "Colab and Kaggle; see `flashlib doctor`.",
     )
 

@@ -42,7 +42,9 @@ class Report:
     activity: Activity | None = None  # of the first kernel
 
     def to_json(self) -> dict[str, Any]:
-        return {k: v for k, v in dataclasses.asdict(self).items() if v is not None and v != ()}
+        fields = {k: v for k, v in dataclasses.asdict(self).items() if v is not None and v != ()}
+        fields.get("failure", {}).pop("label", None)  # a report is always the compiler's
+        return fields
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Report":

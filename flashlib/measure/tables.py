@@ -65,11 +65,11 @@ def _apply(equation: Any, values: list[Any], calls: list[KernelCall]) -> Sequenc
         return _evaluate(bodies[0], values, calls)
     is_small = all(variable.aval.size < LARGEST_TABLE for variable in equation.outvars)
     if is_small and all(value is not None for value in values):
-        return _compute(equation, values)
+        return compute(equation, values)
     return []
 
 
-def _compute(equation: Any, values: list[Any]) -> list[Any]:
+def compute(equation: Any, values: list[Any]) -> list[Any]:
     """On no mesh. JAX refuses to mix two, and its caches hand one program's mesh to the next."""
     params = {
         k: None if k in ("sharding", "out_sharding") else v for k, v in equation.params.items()

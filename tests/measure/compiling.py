@@ -17,6 +17,6 @@ def request_for(fn, *args, chip="v5e", vmem_mib=None, chips=1):
 def assert_lowers(fn, *args, kernels=None, chips=1):
     """For v5e and v6e, as Pallas kernels. Mosaic's own passes, and VMEM, may still refuse them."""
     for chip in ("v5e", "v6e"):
-        lowered, _ = lowering.lower(request_for(fn, *args, chip=chip, chips=chips))
+        lowered = lowering.lower(request_for(fn, *args, chip=chip, chips=chips)).lowered
         found = lowered.as_text().count("@tpu_custom_call")
         assert found == kernels if kernels else found, chip

@@ -1,0 +1,98 @@
+"""The calls that others timed on real chips, rebuilt so that they can be priced."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Ref
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from jax.experimental.pallas.ops.tpu import flash_attention as flash
+from jax.experimental.pallas.ops.tpu import splash_attention as splash
+from jaxtyping import Array, Float
+
+from benchmarks import calibrate
+from flashlib.measure import published, shaped
+from flashlib.measure.estimating import request_for
+from flashlib.measure.published import V5eRun
+from flashlib.measure.report import Request
+from tools.released import add
+
+Heads = Float[Array, "heads seq dim"]
+Matrix = Float[Array, "rows columns"]
+
+
+class TimedRun(NamedTuple):
+    kind: str
+    about: str
+    request: Request
+    seconds: float
+
+
+def _flash(run: V5eRun, q: Heads, k: Heads, v: Heads) -> Array:
+    block_q, block_k, tile = run.blocks
+    sizes = flash.BlockSizes(block_q=block_q, block_k_major=block_k, block_k=tile, block_b=1)
+    options = {"causal": run.is_causal, "sm_scale": q.shape[-1] ** -0.5, "block_sizes": sizes}
+    return flash.flash_attention(q[None], k[None], v[None], **options)
+
+
+def _splash(run: V5eRun, q: Heads, k: Heads, v: Heads) -> Any:
+    (heads, length, _), (block_q, block_k, tile) = q.shape, run.blocks
+    mask = (splash.CausalMask if run.is_causal else splash.FullMask)((length, length))
+    sizes = splash.BlockSizes(block_q=block_q, block_kv=block_k, block_kv_compute=tile)
+    masks = splash.MultiHeadMask([mask] * heads)
+    return splash.make_splash_mha_single_device(masks, block_sizes=sizes)(q, k, v)
+
+
+def _accumulate(a_ref: Ref, b_ref: Ref, out_ref: Ref, sum_ref: Ref) -> None:
+    @pl.when(pl.program_id(2) == 0)
+    def _() -> None:
+        sum_ref[...] = jnp.zeros_like(sum_ref)
+
+    sum_ref[...] += jnp.dot(a_ref[...], b_ref[...], preferred_element_type=jnp.float32)
+
+    @pl.when(pl.program_id(2) == pl.num_programs(2) - 1)
+    def _() -> None:
+        out_ref[...] = sum_ref[...].astype(out_ref.dtype)
+
+
+def _matmul(run: V5eRun, a: Matrix, b: Matrix) -> Matrix:
+    n, (m_block, n_block, k_block) = len(a), run.blocks
+    return pl.pallas_call(
+        _accumulate,
+        out_shape=shaped(n, n),
+        grid=(n // m_block, n // n_block, n // k_block),
+        in_specs=[
+            pl.BlockSpec((m_block, k_block), lambda m, _, k: (m, k)),
+            pl.BlockSpec((k_block, n_block), lambda _, n, k: (k, n)),
+        ],
+        out_specs=pl.BlockSpec((m_block, n_block), lambda m, n, _: (m, n)),
+        scratch_shapes=[pltpu.VMEM((m_block, n_block), jnp.float32)],
+    )(a, b)
+
+
+def _add(run: V5eRun, x: Matrix, y: Matrix) -> Matrix:
+    return add(x, y, (run.blocks[0], run.blocks[1]))
+
+
+def on_v5e() -> Iterator[TimedRun]:
+    calls: dict[str, Any] = {"flash": _flash, "splash": _splash, "matmul": _matmul, "add": _add}
+    for run in published.v5e_runs():
+        x = shaped(*run.shape, dtype=jnp.float32 if run.kernel == "add" else jnp.bfloat16)
+        args = (x, x, x) if len(run.shape) == 3 else (x, x)
+        request = request_for(functools.partial(calls[run.kernel], run), args, "v5e", None)
+        about = f"{run.shape}{', causal' if run.is_causal else ''}, blocks {run.blocks}"
+        yield TimedRun(run.kernel, about, request, run.seconds)
+
+
+def on_v6e() -> Iterator[TimedRun]:
+    """These need tokamax."""
+    for run in published.tokamax_runs():
+        if run.implementation == "tokamax-pallas":
+            w = run.workload
+            x = shaped(w.batch, w.length, w.heads, w.dim)
+            call = functools.partial(calibrate.their_call, run)
+            request = request_for(call, (x, x, x), "v6e", calibrate.VMEM_MIB)
+            about = f"{x.shape}{', causal' if w.is_causal else ''}"
+            yield TimedRun("tokamax", about, request, run.ms / 1e3)

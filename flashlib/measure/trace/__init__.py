@@ -1,0 +1,1 @@
+"""Prices a program from its jaxpr alone, with no compiler. docs/measuring.md gives the method."""

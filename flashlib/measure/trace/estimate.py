@@ -1,0 +1,142 @@
+"""A program's reading, from its jaxpr alone."""
+
+import dataclasses
+from typing import Any
+
+from flashlib.measure.chips import CHIPS, Chip, MiB
+from flashlib.measure.reading import TRACE, Failure, Quantity, Reading, Work, format_bytes
+from flashlib.measure.report import Request
+from flashlib.measure.trace.cores import core_of
+from flashlib.measure.trace.flattening import Value, flatten
+from flashlib.measure.trace.footprint import Footprint, footprint_of, usable_hbm
+from flashlib.measure.trace.fusing import compact_bytes, fuse
+from flashlib.measure.trace.kernel import Kernel
+from flashlib.measure.trace.known import Known
+from flashlib.measure.trace.program import Adder, Cost
+from flashlib.measure.trace.vmem import Vmem, vmem_of
+
+HBM_DOUBT = 0.1  # a footprint within this share of the HBM is too close to call
+
+
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    """All that the trace says of a program."""
+
+    chip: Chip
+    chips: int
+    footprint: Footprint
+    cost: Cost
+    kernels: list[Kernel]
+    vmem: list[Vmem]  # of each kernel
+
+
+def read_trace(jaxpr: Any, request: Request) -> Traced:
+    def share(value: Value) -> int:
+        is_one_chips = request.chips == 1 or value.aval.sharding.mesh.manual_axes
+        return compact_bytes(value) // (1 if is_one_chips else request.chips)
+
+    chip, body = CHIPS[request.chip], flatten(jaxpr)
+    program = fuse(body, share)
+    adder = Adder(chip, program)
+    # A chip's share of a table is not the table.
+    cost = adder.cost(program, Known(body, request.tables if request.chips == 1 else []))
+    allowance = request.vmem_mib * MiB if request.vmem_mib else chip.kernel_vmem_bytes
+    kernels = list(adder.kernels.values())
+    vmem = [vmem_of(kernel, core_of(chip.name), allowance) for kernel in kernels]
+    return Traced(chip, request.chips, footprint_of(program, chip), cost, kernels, vmem)
+
+
+def reading_of(traced: Traced, work: Work | None) -> Reading:
+    if failure := _out_of_vmem(traced) or _out_of_hbm(traced):
+        return Reading(traced.chip.name, failure=failure)
+    most_vmem = max((vmem.total for vmem in traced.vmem), default=0)
+    cost = traced.cost
+    traffic, time = _kernels_cost(cost) if traced.kernels else _roofline(traced, work)
+    is_one_chip = traced.chips == 1  # we do not model the links
+    return Reading(
+        traced.chip.name,
+        footprint=_bytes(sum(traced.footprint), "arguments, results and temporaries"),
+        temporaries=_bytes(traced.footprint.temporaries, "intermediate results too large for VMEM"),
+        traffic=traffic if is_one_chip else None,
+        time=time if is_one_chip else None,
+        vmem=_bytes(most_vmem, "blocks, scratch and live values") if most_vmem else None,
+        flops=cost.flops if is_one_chip and not cost.hides_time else None,
+        are_flops_a_bound=bool(cost.leaves_out),
+        note=" ".join(_notes(traced)),
+    )
+
+
+def _bytes(size: float, how: str, is_bound: bool = False) -> Quantity:
+    return Quantity(size, "bytes", "estimated", f"{TRACE}: {how}", is_bound)
+
+
+def _seconds(seconds: float, how: str, is_bound: bool) -> Quantity:
+    return Quantity(seconds, "seconds", "estimated", f"{TRACE}: {how}", is_bound)
+
+
+def _kernels_cost(cost: Cost) -> tuple[Quantity | None, Quantity | None]:
+    is_bound = bool(cost.leaves_out)
+    traffic = _bytes(cost.traffic, "every block that moves", is_bound)
+    time = _seconds(cost.seconds, "each unit's work, and the DMAs", is_bound)
+    return None if cost.hides_traffic else traffic, None if cost.hides_time else time
+
+
+def _roofline(traced: Traced, work: Work | None) -> tuple[Quantity, Quantity]:
+    if work:
+        flops, least = work.flops, work.least_traffic(traced.footprint.temporaries)
+        traffic = _bytes(least + work.rereads, "a formula", not work.rereads)
+    else:
+        flops, least = traced.cost.flops, traced.footprint.held + traced.cost.spilled
+        traffic = _bytes(least, "each array in HBM, once each way", is_bound=True)
+    return traffic, _seconds(traced.chip.floor(flops, least), "the roofline", is_bound=True)
+
+
+def _notes(traced: Traced) -> list[str]:
+    cost, notes = traced.cost, []
+    if traced.chips == 1 and (cause := cost.hides_traffic or cost.hides_time):
+        lost = "traffic and no time" if cost.hides_traffic else "time"
+        notes.append(f"No {lost}, since a kernel has {cause}.")
+    if traced.chips == 1 and cost.leaves_out:
+        notes.append(f"The figures marked ≥ leave out {cost.leaves_out}.")
+    if close := next((vmem for vmem in traced.vmem if vmem.is_too_close_to_call), None):
+        notes.append(
+            f"Whether it fits {format_bytes(close.allowance)} of VMEM is too close to call."
+        )
+    if sum(traced.footprint) > (1 - HBM_DOUBT) * usable_hbm(traced.chip):
+        notes.append("Whether it fits in HBM is too close to call.")
+    return notes
+
+
+def _out_of_vmem(traced: Traced) -> Failure | None:
+    for kernel, vmem in zip(traced.kernels, traced.vmem, strict=True):
+        if not vmem.fits:
+            by_kind = {
+                name: sum(part.size * part.buffers for part in vmem.parts if part.kind in kinds)
+                for name, kinds in _KINDS.items()
+            }
+            shares = ", ".join(f"{format_bytes(size)} for {name}" for name, size in by_kind.items())
+            message = (
+                f"By its trace, {kernel.name} needs {shares}. "
+                f"{_doubt(vmem.is_too_close_to_call)}Take smaller blocks, or raise vmem_mib."
+            )
+            return Failure("VMEM", message, vmem.total, vmem.allowance, "estimated")
+    return None
+
+
+_KINDS = {"blocks": ("input", "output"), "scratch": ("scratch",), "live values": ("values",)}
+
+
+def _out_of_hbm(traced: Traced) -> Failure | None:
+    wanted, available = sum(traced.footprint), usable_hbm(traced.chip)
+    if wanted <= available:
+        return None
+    held, temporaries = map(format_bytes, traced.footprint)
+    message = (
+        f"By its trace, it needs {held} for arguments and results, and {temporaries} for "
+        f"temporaries. {_doubt(wanted < (1 + HBM_DOUBT) * available)}"
+    )
+    return Failure("HBM", message.strip(), wanted, available, "estimated")
+
+
+def _doubt(is_close: bool) -> str:
+    return "That is too close to call: the compiler may find room. " if is_close else ""

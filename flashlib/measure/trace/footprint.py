@@ -1,0 +1,55 @@
+"""The HBM that a program holds at once, from the arrays that its stages leave in memory."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from flashlib.measure.chips import Chip
+from flashlib.measure.trace.fusing import Array, Stages
+
+# What the compiler keeps for itself, by its own messages when a program runs out.
+RESERVED_BYTES = {"v5e": 0.25 * 2**30, "v6e": 0.76 * 2**30}
+
+
+class Footprint(NamedTuple):
+    held: int  # the arguments and the results
+    temporaries: int
+
+
+def usable_hbm(chip: Chip) -> float:
+    return chip.hbm_bytes - RESERVED_BYTES[chip.name]
+
+
+def spare_vmem(chip: Chip) -> int:
+    """XLA keeps intermediate arrays in the VMEM that it does not promise to kernels."""
+    return chip.vmem_bytes - chip.kernel_vmem_bytes
+
+
+def footprint_of(program: Stages, chip: Chip) -> Footprint:
+    held = sum(array.size for array in (*program.inputs, *program.outputs))
+    outside = {*program.inputs, *program.outputs}
+    in_hbm = (_beyond(spare_vmem(chip), sizes) for sizes in _live_sizes(program, outside))
+    return Footprint(held, max(in_hbm, default=0))
+
+
+def _live_sizes(program: Stages, outside: set[Array]) -> Iterator[list[int]]:
+    """At each stage. A loop's carry is counted where the loop is, and not again in its body."""
+    last_use = {a: at for at, stage in enumerate(program.stages) for a in stage.reads}
+    live: set[Array] = set()
+    for at, stage in enumerate(program.stages):
+        live |= stage.writes.keys() - outside
+        sizes = [array.size for array in live]
+        yield sizes
+        for body in stage.bodies:
+            yield from (sizes + more for more in _live_sizes(body, {*body.inputs, *body.outputs}))
+        live = {array for array in live if last_use.get(array, 0) > at}
+
+
+def _beyond(room: int, sizes: list[int]) -> int:
+    """What is left when the largest arrays that fit have taken the room."""
+    left = 0
+    for size in sorted(sizes, reverse=True):
+        if size <= room:
+            room -= size
+        else:
+            left += size
+    return left

@@ -1,0 +1,210 @@
+"""Groups plain JAX's operations much as XLA would, to say which arrays ever exist in memory.
+
+Cheap operations are done again inside whatever reads them. Matmuls, sums, kernels and loops leave
+their results in memory, and each is one stage.
+"""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from flashlib.measure.trace.flattening import Body, Op, Value
+from flashlib.measure.trace.sizes import LANES, bits_of, round_up
+
+_POINTWISE = {
+    *("add", "add_any", "sub", "mul", "div", "rem", "neg", "abs", "sign", "max", "min", "clamp"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", "not", "select_n", "is_finite"),
+    *("exp", "exp2", "expm1", "log", "log2", "log1p", "logistic", "tanh", "erf", "erfc", "erf_inv"),
+    *("sqrt", "rsqrt", "square", "pow", "integer_pow", "sin", "cos", "floor", "ceil", "round"),
+    *("shift_left", "shift_right_logical", "shift_right_arithmetic", "one_minus_square"),
+    *("convert_element_type", "bitcast_convert_type", "reduce_precision"),
+}
+_SLICES = {"slice", "dynamic_slice", "split", "unstack"}
+_MOVES = {"reshape", "squeeze", "transpose", "broadcast_in_dim", "iota", "tile", "pad", "rev"}
+_CHEAP = _POINTWISE | _SLICES | _MOVES | {"concatenate", "stack", "empty"}
+SUMS = {"reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or", "argmax", "argmin"}
+UPDATES = {"dynamic_update_slice", "scatter", "scatter-add", "scatter_add"}
+
+
+@dataclasses.dataclass(eq=False)
+class Array:
+    """Room in memory."""
+
+    size: int
+
+
+class Recipe(NamedTuple):
+    """How to get a value: the bytes to read from each array."""
+
+    reads: dict[Array, int]
+    # If the value is just one array, seen another way: the order of that array's longer axes.
+    order: tuple[int, ...] | None = None
+
+    @property
+    def array(self) -> Array | None:
+        is_as_stored = self.order is not None and list(self.order) == sorted(self.order)
+        return next(iter(self.reads)) if is_as_stored else None
+
+
+@dataclasses.dataclass
+class Stage:
+    op: Op | None  # None for cheap operations whose result has to be stored
+    reads: dict[Array, int]
+    writes: dict[Array, int]
+    bodies: list["Stages"] = dataclasses.field(default_factory=list)
+
+
+class Stages(NamedTuple):
+    inputs: list[Array]
+    stages: list[Stage]
+    outputs: list[Array]
+
+
+def compact_bytes(value: Value) -> int:
+    """XLA puts on the lanes whichever axis wastes the least."""
+    shape, dtype = value.shape, getattr(value.aval, "dtype", jnp.dtype("int8"))
+    if math.prod(shape) <= 1:
+        return 0
+    padding = min(round_up(n, LANES) / n for n in shape)
+    return round(math.prod(shape) * padding * bits_of(dtype) / 8)
+
+
+def fuse(body: Body, share: Callable[[Value], int]) -> Stages:
+    """`share` gives the bytes of a value that one chip holds."""
+    return _Fuser(body, share, {}).stages()
+
+
+class _Fuser:
+    def __init__(
+        self, body: Body, share: Callable[[Value], int], outer: dict[Value, Recipe]
+    ) -> None:
+        self.body, self.share, self.recipes = body, share, dict(outer)
+        self.done: list[Stage] = []
+        self.users = collections.Counter(v for op in body.ops for v in set(op.inputs))
+        self.users.update(body.outputs)
+        self.fresh: dict[Array, Stage] = {}  # results that the next cheap operation may still join
+
+    def stages(self) -> Stages:
+        inputs = [self._allocate(value) for value in self.body.inputs]
+        self.arguments = set(inputs)
+        for op in self.body.ops:
+            (self._defer if op.name in _CHEAP else self._stage)(op)
+        return Stages(inputs, self.done, [self._stored(value) for value in self.body.outputs])
+
+    def _allocate(self, value: Value, array: Array | None = None) -> Array:
+        array = array or Array(self.share(value))
+        self.recipes[value] = Recipe({array: array.size}, tuple(range(len(_long(value.shape)))))
+        return array
+
+    def _recipe(self, value: Value) -> Recipe:
+        if value not in self.recipes:  # a constant
+            self._allocate(value)
+        return self.recipes[value]
+
+    def _reads(self, values: Sequence[Value]) -> dict[Array, int]:
+        reads: dict[Array, int] = {}
+        for value in values:
+            for array, size in self._recipe(value).reads.items():
+                reads[array] = max(reads.get(array, 0), size)
+        return reads
+
+    def _stored(self, value: Value, is_copy: bool = False) -> Array:
+        recipe = self._recipe(value)
+        if recipe.array and not is_copy:
+            self.fresh.pop(recipe.array, None)
+            return recipe.array
+        array = Array(self.share(value)) if is_copy else self._allocate(value)
+        self.done.append(Stage(None, recipe.reads, {array: array.size}))
+        return array
+
+    def _defer(self, op: Op) -> None:
+        reads, out = self._reads(op.inputs), op.outputs[0]
+        if op.name in _MOVES and op.inputs and (order := self._order(op)) is not None:
+            self.recipes[out] = Recipe(reads, order)
+            if self.users[op.inputs[0]] > 1:
+                self.fresh.pop(next(iter(reads)), None)
+            return
+        if op.name in _SLICES:
+            for out in op.outputs:
+                part = self.share(out)
+                self.recipes[out] = Recipe({a: min(size, part) for a, size in reads.items()})
+            return
+        self.recipes[out] = Recipe(reads)
+        if op.name in _POINTWISE and self._join(op):
+            return
+        if self.users[out] > 1 and sum(reads.values()) > 1.5 * self.share(out) > 0:
+            self._stored(out)  # cheaper than for each user to read all that it is made from
+
+    def _join(self, op: Op) -> bool:
+        """A matmul or a sum does its only user's work too, and stores that result instead."""
+        for value in op.inputs:
+            array = self._recipe(value).array
+            is_last = array in self.fresh and self.fresh[array] is self.done[-1]
+            if array and is_last and self.users[value] == 1 and value.shape == op.outputs[0].shape:
+                stage, others = self.fresh[array], self._reads(op.inputs)
+                stage.reads |= {a: size for a, size in others.items() if a is not array}
+                array.size = stage.writes[array] = self.share(op.outputs[0])
+                self._allocate(op.outputs[0], array)
+                return True
+        return False
+
+    def _order(self, op: Op) -> tuple[int, ...] | None:
+        (x, *_), (out,) = op.inputs, op.outputs
+        recipe = self._recipe(x)
+        if recipe.order is None or op.name == "rev" or math.prod(x.shape) != math.prod(out.shape):
+            return None
+        if op.name == "transpose":
+            long_axes = [axis for axis, n in enumerate(x.shape) if n > 1]
+            moved = [axis for axis in op.params["permutation"] if axis in long_axes]
+            return tuple(recipe.order[long_axes.index(axis)] for axis in moved)
+        if _long(x.shape) == _long(out.shape):
+            return recipe.order
+        # Tiles cover the last two axes, so to change the last is to move every number.
+        if recipe.array and _long(x.shape)[-1:] == _long(out.shape)[-1:]:
+            return tuple(range(len(_long(out.shape))))
+        return None
+
+    def _stage(self, op: Op) -> None:
+        if op.name == "dot_general" or op.name in SUMS:
+            stage = Stage(op, self._reads(op.inputs), {})
+            self.fresh[array := self._allocate(op.outputs[0])] = stage
+            stage.writes[array] = array.size
+        else:
+            reused = {out: self._to_overwrite(x) for out, x in _in_place(op).items()}
+            kept = [x for x in op.inputs if x not in _in_place(op).values()]
+            if op.name == "pallas_call" or op.bodies:
+                for value in kept:
+                    if op.name == "pallas_call" or self._recipe(value).reads:
+                        self._stored(value)
+            stage = Stage(op, self._reads(kept) | dict.fromkeys(reused.values(), 0), {})
+            stage.bodies = [_Fuser(body, self.share, self.recipes).stages() for body in op.bodies]
+            for out in op.outputs:
+                array = self._allocate(out, reused.get(out))
+                stage.writes[array] = (
+                    self.share(op.inputs[-1]) if op.name in UPDATES else array.size
+                )
+            if op.name == "dynamic_update_slice":
+                stage.writes[array] = self.share(op.inputs[1])
+        self.done.append(stage)
+
+    def _to_overwrite(self, value: Value) -> Array:
+        """The value's own array if nothing else needs it, or else a copy."""
+        return self._stored(value, is_copy=self._recipe(value).array in self.arguments)
+
+
+def _in_place(op: Op) -> dict[Value, Value]:
+    """For each output that takes an input's place, that input."""
+    if op.name in UPDATES:
+        return {op.outputs[0]: op.inputs[0]}
+    if op.name == "pallas_call":
+        bounds = op.params["grid_mapping"].num_dynamic_grid_bounds
+        return {op.outputs[o]: op.inputs[bounds + i] for i, o in op.params["input_output_aliases"]}
+    return dict(zip(op.outputs, op.carry, strict=False))
+
+
+def _long(shape: Sequence[int]) -> list[int]:
+    return [n for n in shape if n > 1]

@@ -1,0 +1,59 @@
+"""The trace as a source of figures: lower the program for the chip, then price its jaxpr."""
+
+import dataclasses
+from typing import Any
+
+from flashlib.measure import activity
+from flashlib.measure.activity import Activity
+from flashlib.measure.lowering import LoweringError, lower
+from flashlib.measure.reading import Failure, Reading, Work
+from flashlib.measure.report import Request
+from flashlib.measure.trace.activity import DMA, activity_between
+from flashlib.measure.trace.cores import core_of
+from flashlib.measure.trace.estimate import Traced, read_trace, reading_of
+from flashlib.measure.trace.flattening import UnpriceableError
+from flashlib.measure.trace.pipeline import demand_of, time_kernel
+
+_NOT_LOWERED = (
+    "It calls back to the host, so it could not be lowered here, and a TPU may refuse it."
+)
+
+
+def traced_reading(request: Request, work: Work | None, jaxpr: Any = None) -> Reading:
+    """Pass `jaxpr` if the program has just been lowered."""
+    note = ""
+    try:
+        jaxpr = jaxpr or lower(request).jaxpr
+    except LoweringError as error:
+        if not error.is_for_want_of_devices:
+            return Reading(request.chip, failure=Failure.from_error(error))
+        jaxpr, note = error.jaxpr, _NOT_LOWERED
+    reading = reading_of(read_trace(jaxpr, request), work)
+    return dataclasses.replace(reading, note=f"{reading.note} {note}".strip())
+
+
+def trace_of(request: Request) -> Traced:
+    """Raises LoweringError if a TPU would refuse the program."""
+    try:
+        return read_trace(lower(request).jaxpr, request)
+    except LoweringError as error:
+        if not error.is_for_want_of_devices:
+            raise
+        return read_trace(error.jaxpr, request)
+
+
+def traced_activity(request: Request) -> Activity:
+    """The same units and the same stretch of time as the compiler's schedule gives."""
+    core = core_of(request.chip)
+    try:
+        kernels = trace_of(request).kernels
+        if not kernels:
+            raise RuntimeError("There is no schedule to show. It has no Pallas kernel.")
+        timing = time_kernel(demand_of(kernels[0], core), core)
+    except LoweringError as error:
+        raise RuntimeError(f"There is no schedule to show. {error}") from error
+    except UnpriceableError as error:
+        raise RuntimeError(f"There is no schedule to show. The kernel has {error}.") from error
+    end = min(core.launch + activity.SLICES * activity.SLICE_CYCLES / core.hertz, timing.seconds)
+    whole = activity_between(kernels[0], timing, core, core.launch, end, activity.SLICES)
+    return dataclasses.replace(whole, busy={u: whole.busy[u] for u in (*activity.UNITS, DMA)})
