@@ -36,6 +36,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--chip", help="the chip to estimate: v5e (default) or v6e")
     add("--lengths", nargs="+", type=int, metavar="N", help="default: 512 to 131072")
     add("--fresh", action="store_true", help="compile even what is recorded")
+    about = "the source of estimates (default: the compiler or its record, else the trace)"
+    add("--using", choices=("compiler", "trace"), help=about)
     add("--json", type=Path, metavar="FILE", help="also save the results in a new file")
     add("--load", nargs="+", type=Path, metavar="FILE", help="report on saved results instead")
     add("--plot", type=Path, metavar="FILE", help="a new PNG for --load (default: comparison.png)")
@@ -74,8 +76,11 @@ def progress(options: Options) -> int:
 
 def compare(options: Options) -> int:
     """HBM and time of every version: measured on an attached TPU or GPU, else estimated."""
-    if options.load and (options.chip or options.lengths or options.fresh or options.json):
+    chip, lengths, fresh, using = options.chip, options.lengths, options.fresh, options.using
+    if options.load and (chip or lengths or fresh or using or options.json):
         raise ValueError("--load reports on files as they are; pass it alone, or with --plot")
+    if fresh and using == "trace":
+        raise ValueError("--fresh compiles, and --using trace does not; pass one of them")
     if options.plot and not (options.load and options.plot.suffix.lower() == ".png"):
         raise ValueError("--plot names the picture of --load; pass both, and end its name in .png")
     for flag, path in (("--json", options.json), ("--plot", options.plot)):
@@ -88,7 +93,7 @@ def compare(options: Options) -> int:
 
     if options.load:
         return pooling.pool(options.load, options.plot or Path("comparison.png"))
-    comparing.print_comparison(options.chip or "v5e", options.lengths, options.fresh, options.json)
+    comparing.print_comparison(chip or "v5e", lengths, fresh, options.json, using)
     return 0
 
 

@@ -11,12 +11,14 @@ import rich.table
 from rich.text import Text
 
 from flashlib import measure
-from flashlib.measure import Row
+from flashlib.measure import Reading, Row
+from flashlib.measure.comparison import mixes_sources
 from flashlib.measure.hlo import Buffer, Operation
 
 # Fused into a neighbour, these cost next to nothing and would crowd the listing.
 _MINOR = {"broadcast", "convert", "copy", "iota", "transpose", "reshape", "compare", "select"}
 _PLAIN_NAMES = {"convolution": "matmul", "exponential": "exp", "reduce-window": "reduce"}
+TWO_SOURCES = "Times from the compiler and times from the trace cannot be compared."
 
 
 class Table:
@@ -59,6 +61,8 @@ class Table:
             )
 
         caption = f"<p><em>{html.escape(self.caption)}</em></p>\n" if self.caption else ""
+        if not self.header:
+            return caption
         body = "".join(f"<tr>{line('td', row)}</tr>\n" for row in self.rows)
         return (
             f"{caption}<table>\n<thead><tr>{line('th', self.header)}</tr></thead>\n{body}</table>"
@@ -86,6 +90,22 @@ def describe(rows: Sequence[Row]) -> str:
     return f"{', '.join(filter(None, parts))}, on {devices}"
 
 
+def from_the_trace(rows: Sequence[Row]) -> str:
+    """Which of the rows' versions were never compiled, if any."""
+    names = dict.fromkeys(row.version for row in rows if row.reading.is_traced)
+    if not names:
+        return ""
+    which = "every version" if all(row.reading.is_traced for row in rows) else ", ".join(names)
+    return f"From the trace (lowered, not compiled): {which}."
+
+
+def caveat(reading: Reading) -> str:
+    """What a reading's numbers do not say, such as that its verdict is in doubt."""
+    if reading.failure and "too close to call" in reading.failure.message:
+        return f"Whether it fits in {reading.failure.kind} is too close to call."
+    return reading.note
+
+
 def comparison_table(rows: Sequence[Row]) -> Table:
     """Versions of attention on one workload, a row each."""
     if len({row.workload for row in rows}) != 1:
@@ -103,13 +123,23 @@ def comparison_table(rows: Sequence[Row]) -> Table:
             time += f", {'≤ ' * reading.time.is_bound}{share:.0%} of peak"
         return [name, reading.footprint, reading.traffic, time]
 
-    caption = f"N = {rows[0].workload.length:,}, {describe(rows)}."
+    header = ["version", "HBM footprint", "HBM traffic", "time"]
+    return Table(header, map(cells, rows), _caption(rows))
+
+
+def _caption(rows: Sequence[Row]) -> str:
+    parts = [f"N = {rows[0].workload.length:,}, {describe(rows)}."]
     if stacks := {row.reading.recorded for row in rows if row.reading.recorded}:
-        caption += f" *Not compiled just now: recorded with {' and '.join(sorted(stacks))}."
-    unknown = [row.reading.failure for row in rows if not row.reading.is_priced]
-    for reason in dict.fromkeys(failure.message for failure in unknown if failure):
-        caption += f" Why is a version not priced? {reason}"
-    return Table(["version", "HBM footprint", "HBM traffic", "time"], map(cells, rows), caption)
+        parts.append(f"*Not compiled just now: recorded with {' and '.join(sorted(stacks))}.")
+    parts.append(from_the_trace(rows))
+    if mixes_sources(rows):
+        parts.append(f'{TWO_SOURCES} Price them all with using="trace".')
+    for row in rows:
+        if row.reading.failure and not row.reading.is_priced:
+            parts.append(f"Why is a version not priced? {row.reading.failure.message}")
+        if words := caveat(row.reading):
+            parts.append(f"On {row.version}: {words}")
+    return " ".join(dict.fromkeys(filter(None, parts)))
 
 
 def listing(operations: Iterable[Operation], smallest: int = 4096) -> Table:

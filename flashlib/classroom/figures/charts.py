@@ -15,11 +15,12 @@ from flashlib.classroom.figures.canvas import COLOURS, GREY, INK, Picture, canva
 from flashlib.measure import format_bytes, format_seconds
 
 Unit = Literal["bytes", "seconds", "share"]
-Source = Literal["measured", "compiled", "estimated", "bound", "cited"]
+Source = Literal["measured", "compiled", "estimated", "estimated from the trace", "bound", "cited"]
 STYLES: dict[str, tuple[Literal["-", "--", ":"], str, str]] = {  # line, marker, the key's words
     "measured": ("-", "o", "measured"),
     "compiled": ("-", "s", "compiled"),
     "estimated": ("--", "o", "estimated"),
+    "estimated from the trace": ("--", "P", "estimated from the trace"),
     "bound": ("--", "^", "estimated, a lower bound"),
     "cited": (":", "D", "cited"),
 }

@@ -1,6 +1,7 @@
 """Figures of a Pallas kernel at work: its blocks, its pipeline, and what block sizes cost."""
 
 import itertools
+import textwrap
 from collections.abc import Mapping
 
 import numpy as np
@@ -22,8 +23,11 @@ from flashlib.classroom.figures.canvas import (
     picture,
     write,
 )
+from flashlib.classroom.figures.sources import origin_of_verdict, origins, warn_of_two_sources
+from flashlib.classroom.tables import caveat
 from flashlib.measure import Reading, format_bytes
 from flashlib.measure.chips import MiB, find_chip
+from flashlib.measure.comparison import mixes_sources
 
 MATMUL_GRID = (2, 2, 3)
 PIPELINE_STEPS = 6
@@ -106,13 +110,13 @@ def block_sizes(readings: Mapping[tuple[int, int], Reading], block_q: int, block
     """Time and VMEM for every (block_q, block_k), with one pair picked out."""
     chosen = readings[block_q, block_k]
     chip = find_chip(chosen.device)
-    finding = chosen.failure.summary if chosen.failure else f"{chosen.time} in {chosen.vmem}"
     figure, (grid, meter) = canvas(
-        f"{block_q:,} × {block_k:,} on {chip.name}: {finding}", 4.2, (3.2, 1)
+        f"{block_q:,} × {block_k:,} on {chip.name}: {_cost(chosen)}", 4.2, (3.2, 1)
     )
     _time_grid(grid, readings, (block_q, block_k))
 
-    used = chosen.vmem.value if chosen.vmem else (chosen.failure and chosen.failure.wanted) or 0
+    wanted = chosen.failure.wanted if chosen.failure and chosen.failure.kind == "VMEM" else None
+    used = chosen.vmem.value if chosen.vmem else wanted or 0
     limit = chip.kernel_vmem_bytes
     meter.bar(0, used / MiB, color=VERMILION if chosen.failure else BLUE, width=0.6)
     meter.axhline(limit / MiB, color=INK)
@@ -121,12 +125,25 @@ def block_sizes(readings: Mapping[tuple[int, int], Reading], block_q: int, block
         ylim=(0, max(2 * limit, 1.05 * used) / MiB),
         xlim=(-0.7, 0.7),
         xticks=[],
-        ylabel="VMEM (MiB, compiled)" if chosen.is_priced else "VMEM (MiB): not priced",
+        ylabel=f"VMEM (MiB, {origin_of_verdict(chosen)})",
     )
+    if mixes_sources(list(readings.values())):
+        warn_of_two_sources(figure)
+    elif words := caveat(chosen):
+        figure.supxlabel(textwrap.fill(words, 120), fontsize=9, color=GREY)
     return picture(
         figure,
         "A grid of times by block size, beside a bar of this pair's VMEM.",
     )
+
+
+def _cost(reading: Reading) -> str:
+    time, vmem = reading.time, reading.vmem
+    if reading.failure:
+        return reading.failure.summary
+    if not (time and vmem):
+        return f"{time or 'no estimate of time'}, {vmem or 'no estimate'} of VMEM"
+    return f"{time.amount if time.origin == vmem.origin else time} in {vmem}"
 
 
 def _why_no_time(reading: Reading) -> str:
@@ -143,9 +160,14 @@ def _time_grid(
     times = {pair: 1e3 * reading.time.value for pair, reading in readings.items() if reading.time}
     ms = np.array([[times.get((q, k), np.nan) for k in columns] for q in rows])
     shade = LogNorm(min(times.values(), default=1), 4 * max(times.values(), default=1))
-    panel.imshow(ms, cmap="Oranges", norm=shade, aspect="auto")
+    is_mixed = mixes_sources(list(readings.values()))  # then shades would rank them
+    panel.imshow(ms, cmap="Oranges", norm=shade, aspect="auto", alpha=0 if is_mixed else None)
     for (q, k), reading in readings.items():
         text = f"{times[q, k]:.2f}" if (q, k) in times else _why_no_time(reading)
+        if reading.time and reading.time.is_bound:
+            text = f"≥ {text}"
+        if is_mixed and reading.is_traced:
+            text += "†"
         write(panel, columns.index(k), rows.index(q), text, color=INK if (q, k) in times else GREY)
     box(
         panel,
@@ -160,4 +182,6 @@ def _time_grid(
     panel.set_xticks(range(len(columns)), [f"{n:,}" for n in columns])
     panel.set_yticks(range(len(rows)), [f"{n:,}" for n in rows])
     panel.set(xlabel="block_k", ylabel="block_q")
-    panel.set_title("time (ms, estimated); darker is slower", fontsize=10)
+    origin = origins(reading.time for reading in readings.values()) or "estimated"
+    key = "† marks the trace's" if is_mixed else "darker is slower"
+    panel.set_title(f"time (ms, {origin}); {key}", fontsize=10)

@@ -3,8 +3,9 @@
 import collections
 import dataclasses
 import statistics
+import textwrap
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, cast
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -12,18 +13,23 @@ from matplotlib.lines import Line2D
 from flashlib.classroom.figures.canvas import COLOURS, GREY, INK, Picture, canvas, picture, write
 from flashlib.classroom.figures.charts import Curve, Source, Unit, draw_curves, unit_ticks
 from flashlib.classroom.figures.machine import draw_roof
-from flashlib.classroom.tables import describe
-from flashlib.measure import CHIPS, Quantity, Row, Workload, format_bytes
+from flashlib.classroom.figures.sources import origin_of_verdict, origins, warn_of_two_sources
+from flashlib.classroom.tables import TWO_SOURCES, describe, from_the_trace
+from flashlib.measure import CHIPS, Quantity, Reading, Row, Workload, format_bytes
 from flashlib.measure.chips import find_chip
+from flashlib.measure.comparison import mixes_sources
 
 Metric = Literal["footprint", "traffic", "time"]
 NAMES = {"footprint": "HBM footprint", "traffic": "HBM traffic", "time": "time"}
+SUBTITLE_WIDTH, PANEL_WIDTH = 95, 28  # in characters
 
 
 def over_length(title: str, rows: Sequence[Row], metric: Metric) -> Picture:
     """One figure against N. Beside a measurement goes its estimate, dashed, in the same colour."""
     figure, (panel,) = canvas(title, 4.6)
     draw_over_length(panel, rows, metric)
+    if metric == "time" and mixes_sources(rows):
+        warn_of_two_sources(figure)
     names = ", ".join(dict.fromkeys(row.version for row in rows))
     return picture(figure, f"A log-log chart of {NAMES[metric]} against length, for {names}.")
 
@@ -43,27 +49,45 @@ def draw_over_length(panel: Axes, rows: Sequence[Row], metric: Metric) -> None:
 def _subtitle(rows: Sequence[Row]) -> str:
     """A line that stops short would otherwise look like a version that ran out of memory."""
     unknown = _not_priced(rows)
-    return f"{describe(rows)}\nLeft out where not priced: {unknown}" if unknown else describe(rows)
+    left_out = f"Left out where not priced: {unknown}" if unknown else ""
+    lines = filter(None, (describe(rows), from_the_trace(rows), left_out))
+    return "\n".join(textwrap.fill(line, SUBTITLE_WIDTH) for line in lines)
 
 
 def pooled(rows: Sequence[Row]) -> Picture:
     """Times from any number of runs: a panel for each chip and pass, and a dot for each run."""
-    groups: dict[tuple[str, Workload], list[Row]] = collections.defaultdict(list)
-    for row in rows:
-        if row.reading.time:
-            groups[row.reading.device, dataclasses.replace(row.workload, length=1)].append(row)
-    if not groups:
+    if not (groups := _comparable(rows)):
         raise ValueError("no row has a time, so there is nothing to plot")
     title = "Every version's time; the lines pass through the median of the runs"
     figure, panels = canvas(title, 0.4 + 4.2 * len(groups), rows=len(groups))
-    for panel, group in zip(panels, groups.values(), strict=True):
+    for panel, group in zip(panels, groups, strict=True):
         runs = collections.defaultdict(list)
         for row in group:
             runs[row.version, row.workload].append(row)
             colour = COLOURS.get(row.version, GREY)
             panel.plot(row.workload.length, _seconds(row), ".", color=colour, alpha=0.4)
         draw_over_length(panel, list(map(_median, runs.values())), "time")
+    if any(mixes_sources(group) for group in _by_chip_and_pass(rows)):
+        warn_of_two_sources(figure)
     return picture(figure, "Log-log charts of time against length, for each chip and pass.")
+
+
+def _by_chip_and_pass(rows: Sequence[Row]) -> list[list[Row]]:
+    groups: dict[tuple[str, Workload], list[Row]] = collections.defaultdict(list)
+    for row in rows:
+        if row.reading.time:
+            groups[row.reading.device, dataclasses.replace(row.workload, length=1)].append(row)
+    return list(groups.values())
+
+
+def _comparable(rows: Sequence[Row]) -> list[list[Row]]:
+    """The compiler's times and the trace's share neither a panel nor a median."""
+    groups = []
+    for group in _by_chip_and_pass(rows):
+        traced = [row for row in group if row.reading.is_traced]
+        others = [row for row in group if not row.reading.is_traced]
+        groups += [others, traced] if mixes_sources(group) else [group]
+    return [group for group in groups if group]
 
 
 def _seconds(row: Row) -> float:
@@ -86,17 +110,19 @@ def _curves(rows: Sequence[Row], metric: Metric) -> list[Curve]:
     for row in rows:
         for reading in filter(None, (row.reading, row.reading.estimate)):
             if figure := getattr(reading, metric):
-                source: Source = "bound" if figure.is_bound else figure.label
+                source = cast(Source, "bound" if figure.is_bound else figure.origin)
                 points.setdefault(source, {}).setdefault(row.workload.length, figure.value)
         failure = row.reading.failure
         if metric == "footprint" and failure and failure.kind == "HBM" and failure.wanted:
             refused[row.workload.length] = failure.wanted
-    if "estimated" in points and "bound" in points:  # a bound is an estimate too: draw one line
-        points["estimated"] |= points.pop("bound")
-    version = rows[0].version
+    for source in ("estimated", "estimated from the trace"):
+        if source in points and "bound" in points:  # a bound is an estimate too: draw one line
+            points[source] |= points.pop("bound")
+    version, is_traced = rows[0].version, any(row.reading.is_traced for row in rows)
+    points = points or {"estimated from the trace" if is_traced else "compiled": {}}
     return [
         Curve("" if n else version, values, source, version, {} if n else refused)
-        for n, (source, values) in enumerate((points or {"compiled": {}}).items())
+        for n, (source, values) in enumerate(points.items())
     ]
 
 
@@ -109,7 +135,7 @@ def rooflines(title: str, rows: Sequence[Row], chip: str = "v5e") -> Picture:
     for row in rows:
         time, traffic, flops = row.reading.time, row.reading.traffic, row.workload.least.flops
         if time and traffic:
-            label = f"{row.version} ({'at best, ' * time.is_bound}{time.label})"
+            label = f"{row.version} ({'at best, ' * time.is_bound}{time.origin})"
             marker, size = "v" if time.is_bound else "o", 19 - 1.7 * len(handles)
             colour = COLOURS[row.version]
             panel.plot(
@@ -133,6 +159,8 @@ def rooflines(title: str, rows: Sequence[Row], chip: str = "v5e") -> Picture:
     panel.set_title(
         f"N = {rows[0].workload.length:,}, {_subtitle(rows)}", fontsize=10, loc="left", color=GREY
     )
+    if mixes_sources(rows):
+        warn_of_two_sources(figure)
     return picture(
         figure, "The chip's roofline, with a point for each version by its intensity and its speed."
     )
@@ -148,7 +176,8 @@ def scores(rows: Sequence[Row], long_rows: Sequence[Row]) -> Picture:
     panels[0].set_yticks(range(len(rows)), [row.version for row in rows])
     panels[0].set_ylim(len(rows) - 0.4, -0.6)
     key = "Log scales. ▲ marks the least possible. A hollow bar is only a lower bound."
-    figure.supxlabel(key, fontsize=9, color=GREY)
+    lines = [key, from_the_trace([*rows, *long_rows]), TWO_SOURCES if mixes_sources(rows) else ""]
+    figure.supxlabel("\n".join(filter(None, lines)), fontsize=9, color=GREY)
     return picture(figure, "Bars of each version's HBM footprint at two lengths, and of its time.")
 
 
@@ -172,6 +201,13 @@ def _not_priced(rows: Sequence[Row]) -> str:
     return ", ".join(dict.fromkeys(row.version for row in rows if not row.reading.is_priced))
 
 
+def _why_no_bar(reading: Reading) -> str:
+    if not reading.failure:
+        return "no estimate"
+    words = " of ".join(reading.failure.summary.split(" of ")[:2])  # without what is available
+    return f"{words}\n({origin_of_verdict(reading)})" if reading.is_traced else words
+
+
 def _bars(panel: Axes, rows: Sequence[Row], metric: Metric, limits: tuple[float, float]) -> None:
     figures: list[Quantity | None] = [getattr(row.reading, metric) for row in rows]
     values = [figure.value for figure in figures if figure]
@@ -181,7 +217,7 @@ def _bars(panel: Axes, rows: Sequence[Row], metric: Metric, limits: tuple[float,
     )
     panel.set(xscale="log", xlim=(low, high))
     for y, (row, figure) in enumerate(zip(rows, figures, strict=True)):
-        colour, failure = COLOURS[row.version], row.reading.failure
+        colour = COLOURS[row.version]
         if figure:
             is_estimate = figure.label == "estimated"
             fill = "white" if figure.is_bound else colour
@@ -195,24 +231,20 @@ def _bars(panel: Axes, rows: Sequence[Row], metric: Metric, limits: tuple[float,
             )
             write(panel, figure.value * 1.15, y, figure.amount, ha="left", fontsize=9)
         else:
-            words = (
-                failure.summary.removesuffix(" (compiled)").split(" of ")[:2]
-                if failure
-                else ["no estimate"]
-            )
             write(
                 panel,
                 low * 1.2,
                 y,
-                " of ".join(words),
+                _why_no_bar(row.reading),
                 ha="left",
                 color=colour,
                 fontsize=9,
                 fontweight="bold",
             )
-    no_bars = "compiled" if any(row.reading.is_priced for row in rows) else "not priced"
-    labels = " or ".join(sorted({figure.label for figure in figures if figure})) or no_bars
-    panel.set_title(f"{NAMES[metric]}, N = {rows[0].workload.length:,}\n({labels})", fontsize=10)
+    verdicts = {origin_of_verdict(row.reading) for row in rows if row.reading.is_priced}
+    labels = origins(figures) or " or ".join(sorted(verdicts)) or "not priced"
+    in_brackets = textwrap.fill(f"({labels})", PANEL_WIDTH)
+    panel.set_title(f"{NAMES[metric]}, N = {rows[0].workload.length:,}\n{in_brackets}", fontsize=10)
     least, chip = rows[0].workload.least, CHIPS.get(rows[0].reading.device)
     if (
         mark := (chip and chip.floor(least.flops, least.traffic))

@@ -16,12 +16,14 @@ from flashlib.classroom.figures.canvas import (
     picture,
     write,
 )
+from flashlib.classroom.figures.sources import warn_of_two_sources
 from flashlib.measure import Activity
 
 
 def timeline(title: str, kernels: Mapping[str, Activity], seconds: float = 1) -> Picture:
     """For each kernel's first `seconds`, a row for each unit, filled as far as it is in use."""
     figure, panels = canvas(title, 0.9 + 2.3 * len(kernels), rows=len(kernels), sharex=True)
+    sources = {activity.is_traced for activity in kernels.values()}
     for panel, (name, activity) in zip(panels, kernels.items(), strict=True):
         strips = zip(activity.busy.items(), (BLUE, ORANGE, PINK, GREEN, SKY), strict=True)
         for row, ((_, busy), colour) in enumerate(strips):
@@ -32,9 +34,13 @@ def timeline(title: str, kernels: Mapping[str, Activity], seconds: float = 1) ->
             panel.fill_between(times, -row, tops, color=colour, linewidth=0, step="post")
             write(panel, times[-1] * 1.01, 0.42 - row, f"{np.mean(busy):.0f}%", ha="left")
         panel.set_yticks(0.42 - np.arange(len(activity.busy)), list(activity.busy))
-        panel.set_title(name, loc="left", fontsize=10, color=GREY)
+        heading = f"{name} (from the trace)" if activity.is_traced else name
+        panel.set_title(heading, loc="left", fontsize=10, color=GREY)
         panel.margins(x=0, y=0.02)
+    origin = "estimated from the trace" if sources == {True} else "estimated"
     panels[-1].set_xlabel(
-        "time since the kernel began (µs, estimated). A full row is a unit at its capacity"
+        f"time since the kernel began (µs, {origin}). A full row is a unit at its capacity"
     )
+    if len(sources) > 1:
+        warn_of_two_sources(figure)
     return picture(figure, f"How busy each unit is over time, for {' and '.join(kernels)}.")

@@ -138,9 +138,11 @@ def check_on_chip(fn: Callable[..., Any], target: Target) -> str:
         return fn(*arrays, *target.settings, interpret=False)
 
     _check_lowering(program, target)
+    if not measure.has_compiler():
+        return NOT_COMPILED
     with recorded.paused():  # an answer is the learner's own, so it is never looked up
-        reading = measure.estimate(program, *target.shapes) if measure.has_compiler() else None
-    if reading is None or not reading.is_priced:
+        reading = measure.estimate(program, *target.shapes, using="compiler")
+    if not reading.is_priced:
         return NOT_COMPILED
     if failure := reading.failure:
         if failure.kind == "VMEM":

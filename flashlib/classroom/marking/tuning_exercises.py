@@ -68,7 +68,8 @@ def fastest_attention(fn: Function) -> str:
     timed = head_cases(RACE.length, RACE.length, RACE.dim, kinds=(), interpret=True)
     cases = [in_bf16(case, case.kind) for case in head_cases(512, 512, 128, interpret=True) + timed]
     model = functools.partial(attend, block=128, causal=True)
-    ours = price_version("flashlib", RACE, fresh=False, use_device=False).reading.time
+    row = price_version("flashlib", RACE, fresh=False, use_device=False, using="compiler")
+    ours = row.reading.time
     advice = "The target is flashlib.attention's time. measure.units_in_use shows what is idle."
     arrays = (shaped(RACE.heads, RACE.length, RACE.dim),) * 3
     target = Target(arrays, (), ours.value if ours else None, advice, wrap=_every_head)

@@ -83,6 +83,8 @@ def load(path: Path) -> Results:
 
 
 def _is_possible(row: Row) -> bool:
-    readings = filter(None, (row.reading, row.reading.estimate))
+    readings = list(filter(None, (row.reading, row.reading.estimate)))
+    if not all(0 <= (reading.flops or 0) < math.inf for reading in readings):
+        return False
     figures = [x for reading in readings for x in vars(reading).values() if isinstance(x, Quantity)]
     return all(0 <= x.value < math.inf and (x.value or x.unit == "bytes") for x in figures)

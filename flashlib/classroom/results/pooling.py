@@ -53,7 +53,8 @@ def errors_of_estimates(rows: Sequence[Row]) -> Table | str:
         measured, estimate = row.reading.time, row.reading.estimate
         if measured and estimate and estimate.time:
             which = "with gradients" if row.workload.gradients else "forward"
-            kind = "a lower bound" if estimate.time.is_bound else "the schedule"
+            source = "the trace" if estimate.time.is_traced else "the schedule"
+            kind = "a lower bound" if estimate.time.is_bound else source
             group = row.reading.device, row.version, which, kind
             errors[group].append(estimate.time.value / measured.value - 1)
     if not errors:
