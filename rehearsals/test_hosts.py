@@ -143,8 +143,6 @@ def test_a_widget_moves_with_ipywidgets_7(tmp_path):
     host = Environment.create(tmp_path, "3.12", *OLD_NOTEBOOKS, *front_end)
     host.variables = {"COLAB_RELEASE_TAG": "imitation"}
     assert main(["export", str(tmp_path / "exported")]) == 0
-    browser.run_a_lesson_and_move_its_slider(
-        host.python, tmp_path / "exported", tmp_path, host.environ
-    )
+    browser.run_move_and_reopen_a_lesson(host.python, tmp_path / "exported", tmp_path, host.environ)
     assert host.versions()["ipywidgets"] == "7.7.1"
     shutil.rmtree(tmp_path / "env")

@@ -23,6 +23,7 @@ def jupyterlab(python, folder, scratch, environment):
     """Serve `folder` on loopback, with settings of its own. Yields the address and the token."""
     token, runtime = secrets.token_hex(), scratch / "runtime"
     homes = {"JUPYTER_RUNTIME_DIR": runtime, "JUPYTER_CONFIG_DIR": scratch / "config"}
+    homes["JUPYTER_DATA_DIR"] = scratch / "data"  # where saving records that a notebook is trusted
     # Draw every cell, and not only those in view. Ask the network for no news.
     settings = homes["JUPYTER_CONFIG_DIR"] / "lab/user-settings/@jupyterlab"
     for name, choices in {
@@ -61,7 +62,8 @@ def address_once_listening(runtime):
     return None
 
 
-def run_a_lesson_and_move_its_slider(python, folder, scratch, environment=os.environ):
+@contextlib.contextmanager
+def opened(notebook, python, folder, scratch, environment):
     with (
         jupyterlab(python, folder, scratch, environment | claims.STRICT) as (address, token),
         sync_playwright() as playwright,
@@ -69,21 +71,64 @@ def run_a_lesson_and_move_its_slider(python, folder, scratch, environment=os.env
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
         page.set_default_timeout(PATIENCE_MS)
         expect.set_options(timeout=PATIENCE_MS)
-        page.goto(f"{address}lab/tree/{LESSON}?token={token}")
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
-            " == 'idle'"
-        )
-        assert page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')") is not False
-        cells = page.evaluate("jupyterapp.shell.currentWidget.model.toJSON().cells")
-        code = [cell for cell in cells if cell["cell_type"] == "code"]
-        assert [cell["execution_count"] for cell in code] == list(range(1, len(code) + 1))
-        assert not [o for cell in code for o in cell["outputs"] if o["output_type"] == "error"]
+        page.goto(f"{address}lab/tree/{notebook}?token={token}")
+        wait_for_the_kernel(page)
+        yield page
 
-        widget = page.locator(".widget-vbox").first
-        figure = widget.locator("img")
-        before = figure.get_attribute("alt"), figure.screenshot()
-        handle = widget.locator(".noUi-handle, .ui-slider-handle").first  # ipywidgets 8, and 7
-        handle.press("ArrowRight")
-        expect(figure).not_to_have_attribute("alt", before[0])
-        assert figure.screenshot() != before[1]
+
+def wait_for_the_kernel(page):
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
+    )
+
+
+def run_all(page):
+    assert page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')") is not False
+    cells = page.evaluate("jupyterapp.shell.currentWidget.model.toJSON().cells")
+    code = [cell for cell in cells if cell["cell_type"] == "code"]
+    assert [cell["execution_count"] for cell in code] == list(range(1, len(code) + 1))
+    assert not [o for cell in code for o in cell["outputs"] if o["output_type"] == "error"]
+
+
+def move_the_slider(page):
+    """Returns the new picture's alt text."""
+    outputs = page.locator(".jp-OutputArea:has(.widget-vbox)").first
+    figure = outputs.locator(".widget-vbox img")
+    before = figure.get_attribute("alt"), figure.screenshot()
+    handle = outputs.locator(".noUi-handle, .ui-slider-handle").first  # ipywidgets 8, and 7
+    handle.press("ArrowRight")
+    expect(figure).not_to_have_attribute("alt", before[0])
+    assert figure.screenshot() != before[1]
+    assert outputs.locator("img:visible").count() == 1
+    return figure.get_attribute("alt")
+
+
+def save_and_reopen(page):
+    path = page.evaluate("jupyterapp.shell.currentWidget.context.path")
+    wait_for_the_kernel(page)
+    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    page.evaluate("jupyterapp.shell.currentWidget.dispose()")
+    page.evaluate(
+        "async path => { await jupyterapp.commands.execute('docmanager:open', {path}) }", path
+    )
+    wait_for_the_kernel(page)
+
+
+def assert_shows_only_the_picture(page, alt):
+    outputs = page.locator(".jp-OutputArea:has(.flashlib-still)").first
+    figure = outputs.locator("img")
+    figure.scroll_into_view_if_needed()
+    expect(figure).to_have_attribute("alt", alt)
+    assert figure.is_visible()
+    assert figure.evaluate("image => image.naturalWidth")
+    expect(outputs).to_contain_text("model not found")  # JupyterLab has given up on the widget
+    assert "widget" not in outputs.inner_text()  # and none of its words are visible
+
+
+def run_move_and_reopen_a_lesson(python, folder, scratch, environment=os.environ):
+    with opened(LESSON, python, folder, scratch, environment) as page:
+        run_all(page)
+        alt = move_the_slider(page)
+        save_and_reopen(page)
+        assert_shows_only_the_picture(page, alt)

@@ -17,7 +17,7 @@ notebook and not an edit alone. Those for notebooks/NAME.ipynb are in tests/edit
 
 With no change and no `rerun_from`, only `then` is run. Edits accumulate, in order, and cells are
 found by their text as edited. Any error fails the test. Claims print and do not raise, and what
-is priced is not held to the record.
+is priced is not held to the record. The compiler is off, as on most learners' machines.
 """
 
 import re
@@ -32,10 +32,12 @@ from flashlib.classroom import claims
 from flashlib.measure import recorded
 
 KEYS = {"name", "change", "rerun_from", "rerun_to", "then", "shows", "never_shows"}
-AS_A_LEARNER = "; ".join(
-    f"__import__('os').environ.pop({name!r}, None)"
-    for name in (claims.VARIABLE, recorded.LOG_VARIABLE)
-)
+AS_A_LEARNER = f"""
+import os
+os.environ.pop({claims.VARIABLE!r}, None)
+os.environ.pop({recorded.LOG_VARIABLE!r}, None)
+os.environ["FLASHLIB_COMPILER"] = "off"
+"""
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 

@@ -13,10 +13,10 @@ from typing import Any
 import nbformat
 
 from flashlib.classroom.sharing import first_cell
+from flashlib.classroom.widgets import WIDGET
 from tools import modules, record
 
 ROOT = Path(__file__).parents[1]
-WIDGET = "application/vnd.jupyter.widget-view+json"
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
     "language_info": {"name": "python"},
@@ -32,9 +32,10 @@ def normalise(notebook: Any) -> None:
             {k: v for k, v in cell.metadata.items() if k == "tags" and v}
         )
         if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if not _is_progress(output)]
+            cell.outputs = [output for output in cell.outputs if not _is_transient(output)]
             for output in cell.outputs:
-                output.get("data", {}).pop(WIDGET, None)
+                if "image/png" in output.get("data", {}):
+                    output.data.pop("text/html", None)  # a widget's still has the picture twice
 
 
 def renew_first_cell(notebook: Any) -> None:
@@ -46,9 +47,9 @@ def renew_first_cell(notebook: Any) -> None:
     notebook.cells = [title, setup, *rest]
 
 
-def _is_progress(output: Any) -> bool:
-    data = output.get("data", {})
-    return WIDGET in data and "image/png" not in data
+def _is_transient(output: Any) -> bool:
+    """A widget, or the empty place of a progress bar."""
+    return "data" in output and (WIDGET in output.data or not output.data)
 
 
 def renew(paths: list[Path]) -> None:

@@ -1,10 +1,13 @@
 import functools
 
+import nbformat
 import numpy as np
 import pytest
 
 from flashlib import measure
 from flashlib.classroom import explore, figures
+from flashlib.classroom.widgets import WIDGET
+from tools import lessons, record
 
 SCORES = np.array([1.0, 2, 0, 1, 3, 1])
 
@@ -30,10 +33,16 @@ def test_every_move_draws_a_new_picture(draw, choices):
             seen.append(widget.view.value)
 
 
-def test_a_widget_also_shows_as_a_picture_with_alt_text():
-    data, metadata = explore(figures.strips, chunk=range(4), start={"chunk": 2})._repr_mimebundle_()
-    assert {"application/vnd.jupyter.widget-view+json", "image/png"} <= set(data)
-    assert metadata["image/png"]["alt"].startswith("Chunk 2")
+def test_a_widget_is_stored_as_its_last_picture_with_alt_text():
+    show = "from flashlib.classroom import *\n(widget := explore(figures.strips, chunk=range(4)))"
+    move = "widget.controls['chunk'].value = 2"
+    notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, [show, move])])
+    record.run_notebook("notebooks/99_new.ipynb", notebook)
+    assert WIDGET in notebook.cells[0].outputs[0].data
+    lessons.normalise(notebook)
+    (still,) = notebook.cells[0].outputs
+    assert set(still.data) == {"image/png", "text/plain"}
+    assert still.metadata["image/png"]["alt"].startswith("Chunk 2")
 
 
 def test_a_start_that_is_not_offered_is_refused():

@@ -20,7 +20,8 @@ FALSE_CLAIM = "from flashlib.classroom import claim\nclaim('one is two', 1 == 2)
 EDITS = """
 [[edit]]
 name = "only code"
-then = "import os; assert ran == list('abc') and 'FLASHLIB_RECORD' not in os.environ"
+then = "import os; print(ran, os.getenv('FLASHLIB_RECORD'), os.getenv('FLASHLIB_COMPILER'))"
+shows = ["['a', 'b', 'c'] None off"]
 
 [[edit]]
 name = "a change"
