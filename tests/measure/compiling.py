@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 from flashlib import measure
@@ -8,10 +10,12 @@ needs_compiler = pytest.mark.skipif(not measure.has_compiler(), reason=NEEDS_LIB
 on_the_reference_stack = pytest.mark.skipif(
     not recorded.can_key_programs(), reason=f"needs jax {recorded.KEYED_WITH_JAX}"
 )
+# Live or recorded. A test of either must not pass by falling back on the trace.
+by_compiler = functools.partial(measure.estimate, using="compiler")
 
 
 def request_for(fn, *args, chip="v5e", vmem_mib=None, chips=1):
-    return estimating._split(estimating._request(fn, args, chip, vmem_mib), chips, 1)
+    return estimating._split(estimating.request_for(fn, args, chip, vmem_mib), chips, 1)
 
 
 def assert_lowers(fn, *args, kernels=None, chips=1):
