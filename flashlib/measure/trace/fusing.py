@@ -28,6 +28,7 @@ _MOVES = {"reshape", "squeeze", "transpose", "broadcast_in_dim", "iota", "tile",
 _CHEAP = _POINTWISE | _SLICES | _MOVES | {"concatenate", "stack", "empty"}
 SUMS = {"reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or", "argmax", "argmin"}
 UPDATES = {"dynamic_update_slice", "scatter", "scatter-add", "scatter_add"}
+_DEAREST_RECIPE = 2.5  # times a value's size: past that, its users do not each make it again
 
 
 @dataclasses.dataclass(eq=False)
@@ -35,6 +36,7 @@ class Array:
     """Room in memory."""
 
     size: int
+    other_order: tuple[int, ...] | None = None  # an argument's axes, as XLA would lay them out
 
 
 class Recipe(NamedTuple):
@@ -46,8 +48,10 @@ class Recipe(NamedTuple):
 
     @property
     def array(self) -> Array | None:
-        is_as_stored = self.order is not None and list(self.order) == sorted(self.order)
-        return next(iter(self.reads)) if is_as_stored else None
+        if self.order is None:
+            return None
+        (array,) = self.reads
+        return array if self.order in (tuple(sorted(self.order)), array.other_order) else None
 
 
 @dataclasses.dataclass
@@ -73,6 +77,13 @@ def compact_bytes(value: Value) -> int:
     return round(math.prod(shape) * padding * bits_of(dtype) / 8)
 
 
+def _compact_order(value: Value) -> tuple[int, ...]:
+    """Its longer axes, with the one that wastes the fewest lanes last."""
+    waste = [round_up(n, LANES) / n for n in _long(value.shape)]
+    last = min(reversed(range(len(waste))), key=waste.__getitem__, default=0)
+    return tuple(sorted(range(len(waste)), key=lambda axis: axis == last))
+
+
 def fuse(body: Body, share: Callable[[Value], int]) -> Stages:
     """`share` gives the bytes of a value that one chip holds."""
     return _Fuser(body, share, {}).stages()
@@ -91,9 +102,16 @@ class _Fuser:
     def stages(self) -> Stages:
         inputs = [self._allocate(value) for value in self.body.inputs]
         self.arguments = set(inputs)
+        for value, array in zip(self.body.inputs, inputs, strict=True):
+            array.other_order = _compact_order(value)
         for op in self.body.ops:
             (self._defer if op.name in _CHEAP else self._stage)(op)
-        return Stages(inputs, self.done, [self._stored(value) for value in self.body.outputs])
+        return Stages(inputs, self.done, [self._result(value) for value in self.body.outputs])
+
+    def _result(self, value: Value) -> Array:
+        reads, order = self._recipe(value)
+        compact = order and Recipe(reads, tuple(order[axis] for axis in _compact_order(value)))
+        return (compact and compact.array) or self._stored(value)
 
     def _allocate(self, value: Value, array: Array | None = None) -> Array:
         array = array or Array(self.share(value))
@@ -124,7 +142,7 @@ class _Fuser:
     def _defer(self, op: Op) -> None:
         reads, out = self._reads(op.inputs), op.outputs[0]
         if op.name in _MOVES and op.inputs and (order := self._order(op)) is not None:
-            self.recipes[out] = Recipe(reads, order)
+            self.recipes[out] = Recipe(self._recipe(op.inputs[0]).reads, order)
             if self.users[op.inputs[0]] > 1:
                 self.fresh.pop(next(iter(reads)), None)
             return
@@ -136,19 +154,21 @@ class _Fuser:
         self.recipes[out] = Recipe(reads)
         if op.name in _POINTWISE and self._join(op):
             return
-        if self.users[out] > 1 and sum(reads.values()) > 1.5 * self.share(out) > 0:
-            self._stored(out)  # cheaper than for each user to read all that it is made from
+        if self.users[out] > 1 and sum(reads.values()) > _DEAREST_RECIPE * self.share(out) > 0:
+            self._stored(out)
 
     def _join(self, op: Op) -> bool:
         """A matmul or a sum does its only user's work too, and stores that result instead."""
+        (out,) = op.outputs
         for value in op.inputs:
             array = self._recipe(value).array
             is_last = array in self.fresh and self.fresh[array] is self.done[-1]
-            if array and is_last and self.users[value] == 1 and value.shape == op.outputs[0].shape:
+            is_alike = value.shape == out.shape and self.share(out) <= self.share(value)
+            if array and is_last and self.users[value] == 1 and is_alike:
                 stage, others = self.fresh[array], self._reads(op.inputs)
                 stage.reads |= {a: size for a, size in others.items() if a is not array}
-                array.size = stage.writes[array] = self.share(op.outputs[0])
-                self._allocate(op.outputs[0], array)
+                array.size = stage.writes[array] = self.share(out)
+                self._allocate(out, array)
                 return True
         return False
 
