@@ -1,4 +1,4 @@
-"""Hold the estimates against what tokamax's authors measured on a real v6e.
+"""Hold the compiler's estimates against what tokamax's authors measured on a real v6e.
 
     .venv/bin/pip install tokamax==0.0.17     # needs Python 3.12 or newer
     .venv/bin/python benchmarks/calibrate.py [--save]
@@ -37,7 +37,8 @@ def estimate(run: published.TokamaxRun) -> tuple[float, float]:
     w = run.workload
     x = jax.ShapeDtypeStruct((w.batch, w.length, w.heads, w.dim), w.dtype)
     how = {"vmem_mib": VMEM_MIB} if run.setting else {"work": naive_work(w)}
-    reading = measure.estimate(functools.partial(their_call, run), x, x, x, chip="v6e", **how)
+    call = functools.partial(their_call, run)
+    reading = measure.estimate(call, x, x, x, chip="v6e", using="compiler", **how)
     if not (reading.time and reading.footprint):
         raise SystemExit(f"no estimate for {run}:\n{reading}")
     return 1e3 * reading.time.value, reading.footprint.value / 1e6

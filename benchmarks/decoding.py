@@ -34,7 +34,8 @@ def main() -> None:
     for queries, heads, key_heads, dim, fill in CALLS:
         q = measure.shaped(BATCH, queries, heads, dim)
         cache = measure.shaped(BATCH, CAPACITY, key_heads, dim)
-        reading = measure.price(decode, q, cache, cache, np.full(BATCH, fill), chip=chip)
+        fills = np.full(BATCH, fill)
+        reading = measure.price(decode, q, cache, cache, fills, chip=chip, using="compiler")
         floor = 2 * 2 * BATCH * fill * key_heads * dim / measure.CHIPS[chip].hbm_rate
         share = reading.time and f"{floor / reading.time.value:.0%}"
         call = f"{queries} × {heads} heads on {key_heads} of {dim}"

@@ -12,7 +12,7 @@ TITLE = "The kernel that you write (pallas) fits where naive attention cannot, a
 
 def main() -> None:
     workloads = [measure.Workload(n) for n in measure.LENGTHS]
-    rows = measure.compare(workloads, ["naive", "pallas"], use_device=False)
+    rows = measure.compare(workloads, ["naive", "pallas"], use_device=False, using="compiler")
     figure, panels = canvas(TITLE, 3.8, (1, 1))
     draw_over_length(panels[0], rows, "footprint")
     draw_over_length(panels[1], rows, "time")

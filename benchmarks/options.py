@@ -38,6 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--chip", choices=measure.CHIPS, default="v5e")
     chip, rows = parser.parse_args().chip, []
+    price = functools.partial(measure.price, chip=chip, using="compiler")
     for name, length, options in CALLS:
         forward = functools.partial(flashlib.attention, **options)
         x = measure.shaped(1, length, 8, 128)
@@ -46,8 +47,8 @@ def main() -> None:
                 functools.partial(sequence_first, forward),
                 measure.shaped(1, 8, length, 128),
             )
-        one = measure.price(forward, x, x, x, chip=chip)
-        both = measure.price(functools.partial(with_gradients, forward), x, x, x, x, chip=chip)
+        one = price(forward, x, x, x)
+        both = price(functools.partial(with_gradients, forward), x, x, x, x)
         rows.append([name, f"{length:,}", *cells(one), *cells(both)])
     header = ["call", "tokens", "forward", "temporaries", "with gradients", "temporaries"]
     print(Table(header, rows, f"On {one.device}."))

@@ -6,6 +6,7 @@
 Everyone gets bf16 with heads first, so nobody pays for a transpose. The peers also get 96 MiB of
 VMEM and their best block sizes; flashlib gets its defaults. Each race is run against the fastest
 peer on record in peers.toml. --search tries every setting that is listed there instead.
+Estimates are the compiler's alone: the trace's are too rough to show a lead.
 """
 
 import argparse
@@ -67,7 +68,7 @@ def price(fn: Any, job: dict[str, Any], chip: str, gradients: bool, **how: Any) 
     arrays = [measure.shaped(job["batch"], n, job["length"], job["dim"]) for n in heads]
     forward = functools.partial(fn, is_causal=job["is_causal"])
     program = functools.partial(with_gradients, forward) if gradients else forward
-    return measure.price(program, *arrays, chip=chip, **how)
+    return measure.price(program, *arrays, chip=chip, using="compiler", **how)
 
 
 def best_peer(

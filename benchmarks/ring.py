@@ -26,7 +26,8 @@ def training(*arrays: Array) -> Any:
 def main() -> None:
     rows = []
     for length, chips in CALLS:
-        reading = measure.estimate(training, *[measure.shaped(1, length, 8, 128)] * 4, chips=chips)
+        arrays = [measure.shaped(1, length, 8, 128)] * 4
+        reading = measure.estimate(training, *arrays, chips=chips, using="compiler")
         rows.append([f"{length:,}", chips, reading.footprint or reading])
     print(Table(["tokens", "chips", "footprint"], rows, "Causal, with gradients, 8 heads of 128."))
 

@@ -24,15 +24,17 @@ CAN_GET_LIBTPU = bool(stack.installed("libtpu"))
 PRICED = f"""
 import flashlib
 reading = eight_heads(8192, 1024, 1024)
-assert reading.vmem and reading.time, reading
+assert reading.vmem and reading.time and not reading.is_traced, reading
 assert not flashlib.__file__.startswith({str(ROOT)!r})
 """
 _NEW_KERNEL = """
 kernel = functools.partial(pallas_attention, block_q=512, block_k=256)
 reading = measure.estimate(kernel, *[shaped(2048, 128)] * 3)
+assert reading.vmem and reading.time, reading
 """
-COMPILED = f"{_NEW_KERNEL}assert reading.vmem and reading.time and not reading.recorded, reading"
-NOT_PRICED = f"{_NEW_KERNEL}assert not reading.is_priced and 'lowers' in repr(reading), reading"
+COMPILED = f"{_NEW_KERNEL}assert not (reading.recorded or reading.is_traced), reading"
+TRACED = f"{_NEW_KERNEL}assert reading.time.is_traced and not reading.time.is_bound, reading"
+NOT_PRICED = TRACED  # as test_hosts.py still calls it
 
 
 @dataclasses.dataclass

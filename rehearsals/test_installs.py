@@ -10,9 +10,9 @@ from rehearsals.environments import (
     CAN_GET_LIBTPU,
     COMPILED,
     LESSON,
-    NOT_PRICED,
     PRICED,
     ROOT,
+    TRACED,
     Environment,
     code,
     snapshot,
@@ -32,7 +32,7 @@ def take_the_course(record_property):
         assert len([*copy.glob("*/*.ipynb")]) == len([*ROOT.glob("*/[0-9]*.ipynb")])
         lesson = code(copy / "notebooks" / LESSON)
         with environment.kernel(copy / "notebooks") as run:
-            assert "from the recorded table" in run(*lesson, PRICED, NOT_PRICED)
+            assert "from the recorded table" in run(*lesson, PRICED, TRACED)
         assert "pallas beats naive from N = 2,048" in environment.run("flashlib", "compare")
         assert "Nothing is wrong" in environment.run("flashlib", "doctor")
         assert "Upload" in environment.run("flashlib", "export", "exported")

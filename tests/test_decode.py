@@ -3,11 +3,10 @@ import numpy as np
 import pytest
 from jax.experimental.pallas import tpu as pltpu
 
-from flashlib import measure
 from flashlib.decode import decode_forward, split_decode
 from flashlib.measure import shaped
 from tests import reference
-from tests.measure.compiling import assert_lowers, needs_compiler
+from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
 
 FILLS = np.array([512, 256, 300, 1, 0, 9999], np.int32)
 
@@ -60,7 +59,7 @@ def a_quarter_full(group):
 @needs_compiler
 @pytest.mark.parametrize("group", [1, 4])
 def test_only_the_filled_blocks_are_fetched(group):
-    reading = measure.estimate(*a_quarter_full(group))
+    reading = by_compiler(*a_quarter_full(group))
     assert reading.traffic.value == pytest.approx(2**30 / 4, rel=0.02)
 
 

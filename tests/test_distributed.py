@@ -18,7 +18,7 @@ from flashlib.api import share_of_gradients
 from flashlib.measure import shaped
 from tests import reference
 from tests.cases import Case
-from tests.measure.compiling import assert_lowers, needs_compiler
+from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
 
 AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
 CAUSAL = {"is_causal": True}
@@ -218,7 +218,7 @@ def test_two_processes_over_loopback():
 @needs_compiler
 def test_a_million_tokens_fit_eight_chips_and_travel_while_the_kernels_run():
     arrays = [shaped(1, 2**20, 8, 128)] * 4
-    assert measure.estimate(training, *arrays, chips=8).footprint.value < 15.75 * 2**30
+    assert by_compiler(training, *arrays, chips=8).footprint.value < 15.75 * 2**30
 
     steps = measure.operations(training, *arrays, chips=8)
     assert not [s for s in steps if "all-gather" in " ".join((s.opcode, *s.fused))]
@@ -233,7 +233,7 @@ def test_a_million_tokens_fit_eight_chips_and_travel_while_the_kernels_run():
 @needs_compiler
 def test_each_chips_memory_falls_as_chips_are_added():
     arrays = [shaped(256, 1024, 8, 128)] * 4  # as large as a long sequence, and quicker to compile
-    two, eight = (measure.estimate(training, *arrays, chips=n).footprint.value for n in (2, 8))
+    two, eight = (by_compiler(training, *arrays, chips=n).footprint.value for n in (2, 8))
     assert 3 < two / eight < 5
 
 

@@ -10,7 +10,7 @@ import sys
 from flashlib import host
 from flashlib.classroom.setup import stack
 
-COST = "the lessons will use its recorded figures, and cannot price code that you change"
+COST = "the lessons will use its recorded figures, and estimate code that you change from its trace"
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -1,9 +1,11 @@
+import functools
 import json
 import re
 import subprocess
 
 import pytest
 
+from flashlib import measure
 from flashlib.classroom.cli import main
 from flashlib.classroom.sharing import lab
 
@@ -22,17 +24,32 @@ def test_compare_prints_every_version_with_its_labels(capsys):
     assert re.search(r"^naive\* +out of HBM: wants 32.* \(compiled\)", text, re.M)
     assert "jax flash tuned" in text
     assert "(measured)" not in text
+    assert "trace" not in text
+
+
+@pytest.mark.parametrize("flags", [["512", "768"], ["512", "--using", "trace"]])
+def test_compare_takes_every_length_from_the_trace_if_one_needs_it(flags, capsys, monkeypatch):
+    monkeypatch.setattr(
+        measure, "compare", functools.partial(measure.compare, versions=["naive", "pallas"])
+    )
+    assert main(["compare", "--lengths", *flags]) == 0
+    text = capsys.readouterr().out
+    times = re.findall(r"^pallas.* µs \((estimated.*)", text, re.M)
+    assert len(times) == text.count("N = 512") + text.count("N = 768,") >= 2
+    assert all(time.startswith("estimated from the") for time in times)
+    assert "\nfrom the trace: estimated from" in text
+    assert "not priced" not in text and "cannot be compared" not in text
 
 
 def test_a_length_that_is_not_priced_does_not_move_the_crossover(capsys):
-    assert main(["compare", "--lengths", "2048", "3072", "8192"]) == 0
+    assert main(["compare", "--using", "compiler", "--lengths", "2048", "3072", "8192"]) == 0
     text = capsys.readouterr().out
     assert text.count("beats naive from N = 2,048. Not priced, and so left out: N = 3,072.") == 2
     assert len(re.findall(r"^pallas +not priced", text, re.M)) == 2
 
 
 def test_where_nothing_is_priced_there_is_no_race(capsys):
-    assert main(["compare", "--lengths", "128"]) == 0
+    assert main(["compare", "--using", "compiler", "--lengths", "128"]) == 0
     text = capsys.readouterr().out
     assert "were not both priced" in text
     assert "beats" not in text
@@ -63,6 +80,8 @@ def test_compare_saves_a_versioned_file_and_never_overwrites_one(tmp_path, capsy
         (["--lengths", "-1"], "length=-1"),
         (["--json", "no/such.json"], "not a folder"),
         (["--load", "a.json", "--fresh"], "pass it alone"),
+        (["--load", "a.json", "--using", "trace"], "pass it alone"),
+        (["--fresh", "--using", "trace"], "pass one of them"),
         (["--plot", "a.png"], "pass both"),
     ],
 )

@@ -14,7 +14,7 @@ from flashlib import measure
 from flashlib.measure import Workload, shaped
 from flashlib.measure.versions import sequence_first, with_gradients
 from tests.cases import EDGE_CASES, Case, drawn
-from tests.measure.compiling import assert_lowers, needs_compiler
+from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
 
 every_seed = pytest.mark.parametrize("seed", range(200, 208))
 
@@ -26,7 +26,7 @@ def call_of(case, wrap=lambda fn: fn):
 
 
 def assert_compiles(*call, chip="v5e"):
-    reading = measure.estimate(*call, chip=chip)
+    reading = by_compiler(*call, chip=chip)
     assert reading.vmem, reading
 
 
@@ -41,7 +41,7 @@ def heads_first(workload, *arrays, names=(), **options):
 
 
 def price(*arguments, **options):
-    return measure.estimate(*heads_first(*arguments, **options))
+    return by_compiler(*heads_first(*arguments, **options))
 
 
 @needs_compiler

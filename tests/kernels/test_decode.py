@@ -11,7 +11,7 @@ import flashlib
 from flashlib import measure
 from flashlib.measure import shaped
 from tests.cases import Case, with_nan_past
-from tests.measure.compiling import assert_lowers, needs_compiler
+from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
 
 FILLS = {"key_value_seq_lengths": np.array([700, 0, 193, 9999])}
 LAST = {"is_causal": True, "query_offset": np.array([697, -1, 191, 384])}
@@ -61,7 +61,7 @@ def decode(q, k, v, fill, how):
 def test_a_cache_is_read_once_in_place_and_only_where_it_is_filled(how):
     q, cache = shaped(8, 1, 32, 128), shaped(8, 32768, 8, 128)
     full, quarter = (
-        measure.estimate(functools.partial(decode, how=how), q, cache, cache, np.full(8, fill))
+        by_compiler(functools.partial(decode, how=how), q, cache, cache, np.full(8, fill))
         for fill in (32768, 8192)
     )
     size = 2 * cache.size * 2
@@ -93,7 +93,7 @@ def nearly_full(queries, heads, key_heads, dim):
 @pytest.mark.parametrize(("sizes", "chip"), OTHER_CACHES.items())
 def test_other_caches_are_not_copied(sizes, chip):
     fn, q, k, v, fills = nearly_full(*sizes)
-    reading = measure.estimate(fn, q, k, v, fills, chip=chip)
+    reading = by_compiler(fn, q, k, v, fills, chip=chip)
     assert reading.traffic.value < 1.05 * 2 * k.size * 2
 
 

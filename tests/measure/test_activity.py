@@ -8,7 +8,7 @@ import pytest
 from flashlib import measure
 from flashlib.measure import shaped
 from flashlib.pallas_forward import pallas_attention
-from tests.measure.compiling import assert_lowers, needs_compiler
+from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
 
 KERNEL = jax.vmap(functools.partial(pallas_attention, block_q=256, block_k=512))
 ARRAYS = [shaped(16, 8192, 128)] * 3
@@ -21,7 +21,8 @@ def test_the_kernel_lowers():
 @needs_compiler
 def test_the_units_add_up_to_the_kernels_arithmetic_and_traffic():
     chip = measure.CHIPS["v5e"]
-    reading, busy = measure.estimate(KERNEL, *ARRAYS), measure.units_in_use(KERNEL, *ARRAYS).busy
+    reading = by_compiler(KERNEL, *ARRAYS)
+    busy = measure.units_in_use(KERNEL, *ARRAYS, using="compiler").busy
     seconds = reading.time.value
     arithmetic = measure.Workload(8192, heads=16).least.flops / chip.peak_flops
     assert np.mean(busy["MXU"]) == pytest.approx(100 * arithmetic / seconds, rel=0.1)
@@ -33,13 +34,13 @@ def test_the_units_add_up_to_the_kernels_arithmetic_and_traffic():
 @needs_compiler
 def test_plain_jax_has_no_schedule():
     with pytest.raises(RuntimeError, match="no Pallas kernel"):
-        measure.units_in_use(jnp.exp, shaped(8, 128))
+        measure.units_in_use(jnp.exp, shaped(8, 128), using="compiler")
 
 
 @needs_compiler
 def test_several_chips_each_hold_their_share():
     x = shaped(4, 8192, 128)
-    assert measure.estimate(jnp.exp, x, chips=8).footprint.value == pytest.approx(2**21, rel=0.01)
+    assert by_compiler(jnp.exp, x, chips=8).footprint.value == pytest.approx(2**21, rel=0.01)
 
 
 def test_chips_that_cannot_share_are_refused():

@@ -17,7 +17,7 @@ from tests.measure.compiling import needs_compiler
 @pytest.mark.parametrize("chip", measure.CHIPS)
 def test_the_whole_sweep_is_recorded_for_todays_code(chip, monkeypatch):
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
-    rows = measure.compare(sweep(), chip=chip)
+    rows = measure.compare(sweep(), chip=chip, using="compiler")
     assert len(rows) == 8 * 9 * 2
     for row in rows:
         assert row.reading.recorded, f"run `make record`: {row}"
@@ -30,7 +30,8 @@ def test_the_whole_sweep_is_recorded_for_todays_code(chip, monkeypatch):
 def test_the_record_is_what_the_compiler_says_today(gradients):
     workload = Workload(4096, gradients=gradients)
     stored, fresh = (
-        measure.price_version("pallas", workload, fresh=f).reading for f in (False, True)
+        measure.price_version("pallas", workload, fresh=fresh, using="compiler").reading
+        for fresh in (False, True)
     )
     if f"jax {jax.__version__}," in stored.recorded:
         assert dataclasses.replace(stored, recorded=None) == fresh
@@ -93,6 +94,45 @@ def rows_of(version, times):
 )
 def test_the_crossover_is_where_the_lead_becomes_lasting(ours, theirs, length):
     assert measure.crossover(rows_of("pallas", ours) + rows_of("naive", theirs)) == length
+
+
+class TestTimesComeFromOneSource:
+    @pytest.fixture(autouse=True)
+    def no_compiler(self, monkeypatch):
+        monkeypatch.setenv("FLASHLIB_COMPILER", "off")
+
+    def test_one_length_outside_the_record_moves_every_kernel_to_the_trace(self):
+        workloads = [Workload(512), Workload(768)]
+        alone = [measure.price_version("pallas", w, fresh=False) for w in workloads]
+        assert [row.reading.is_traced for row in alone] == [False, True]
+        rows = measure.compare(workloads, ["naive", "pallas"])
+        assert [row.reading.is_traced for row in rows] == [False, True, True, True]
+        assert rows[0].reading.time.is_bound  # and so no rival to a kernel's time
+
+    def test_a_source_that_is_named_is_the_only_one_asked(self):
+        workloads = [Workload(512), Workload(768)]
+        inside, outside = measure.compare(workloads, ["pallas"], using="compiler")
+        assert inside.reading.recorded and not outside.reading.is_priced
+        rows = measure.compare(workloads[:1], ["naive", "pallas"], using="trace")
+        assert all(row.reading.is_traced for row in rows)
+
+    @staticmethod
+    def timed(method, label="estimated", is_bound=False):
+        return Reading("v5e", time=Quantity(1, "seconds", label, method, is_bound))
+
+    def test_any_nest_keeps_its_shape_its_verdicts_and_its_measurements(self):
+        compiled, traced = self.timed("the schedule"), self.timed("the trace")
+        kept = Reading("v5e", failure=Failure("VMEM", "")), self.timed("a clock", "measured")
+        answers = {
+            None: {"b": [compiled, traced], "a": kept},
+            "trace": {"b": [traced, traced], "a": (traced, traced)},
+        }
+        found = measure.from_one_source(answers.get)
+        assert list(found.items()) == [("b", [traced, traced]), ("a", kept)]
+
+    def test_nothing_is_priced_twice_where_the_sources_do_not_meet(self):
+        first = [self.timed("the roofline", is_bound=True), self.timed("the trace")]
+        assert measure.from_one_source({None: first}.__getitem__) is first
 
 
 def test_bad_names_and_sizes_are_refused():

@@ -14,7 +14,7 @@ from flashlib.measure.report import Report
 from flashlib.measure.versions import every_head, sequence_first, with_gradients
 from flashlib.naive import naive_attention
 from flashlib.pallas_basics import pallas_matmul
-from tests.measure.compiling import assert_lowers, needs_compiler
+from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
 
 MiB, GiB = 2**20, 2**30
 SQUARE = shaped(4096, 4096)
@@ -66,7 +66,7 @@ class TestWhatCompilesLowers:
 class TestWithTheCompiler:
     def test_naive_attention_runs_out_of_hbm_with_the_compilers_figures(self):
         naive = functools.partial(sequence_first, functools.partial(every_head, naive_attention))
-        failure = measure.estimate(naive, *[shaped(1, 32768, 8, 128)] * 3).failure
+        failure = by_compiler(naive, *[shaped(1, 32768, 8, 128)] * 3).failure
         assert failure.kind == "HBM"
         assert 32 * GiB <= failure.wanted < 33 * GiB
         assert failure.available == 15.75 * GiB
@@ -74,7 +74,7 @@ class TestWithTheCompiler:
     def test_attention_with_gradients_is_small_and_grows_linearly(self):
         step = functools.partial(with_gradients, flashlib.attention)
         sizes = [
-            measure.estimate(step, *[shaped(1, n, 8, 128)] * 4).footprint.value
+            by_compiler(step, *[shaped(1, n, 8, 128)] * 4).footprint.value
             for n in (32768, 65536, 131072)
         ]
         assert sizes[0] < GiB
@@ -91,7 +91,7 @@ class TestWithTheCompiler:
 
     @pytest.mark.parametrize("chip", measure.CHIPS)
     def test_a_kernels_traffic_is_exact_and_its_time_is_just_over_the_roofline(self, chip):
-        reading = measure.estimate(matmul(512), SQUARE, SQUARE, chip=chip)
+        reading = by_compiler(matmul(512), SQUARE, SQUARE, chip=chip)
         traffic = (8 + 8 + 1) * 32 * MiB
         assert reading.traffic.value == traffic
         assert 1 < reading.time.value / measure.CHIPS[chip].floor(2 * 4096**3, traffic) < 1.4
@@ -99,45 +99,42 @@ class TestWithTheCompiler:
         assert not reading.time.is_bound
 
     def test_a_kernel_in_a_loop_is_counted_each_time(self):
-        once, looped = (
-            measure.estimate(fn, SQUARE, SQUARE).time.value for fn in (matmul(512), thrice)
-        )
+        once, looped = (by_compiler(fn, SQUARE, SQUARE).time.value for fn in (matmul(512), thrice))
         assert looped == pytest.approx(3 * once, rel=0.15)
 
     def test_a_kernel_that_branches_on_a_table_needs_its_values(self):
         every_block, one_block = np.arange(16, dtype="int32"), np.zeros(16, "int32")
         moved = [
-            measure.estimate(gather, t, SQUARE).traffic.value // MiB
-            for t in (every_block, one_block)
+            by_compiler(gather, t, SQUARE).traffic.value // MiB for t in (every_block, one_block)
         ]
         assert moved == [64, 34]
-        unknown = measure.estimate(gather, shaped(16, dtype="int32"), SQUARE)
+        unknown = by_compiler(gather, shaped(16, dtype="int32"), SQUARE)
         assert unknown.footprint and unknown.time is None
         assert "branches on data" in unknown.note
 
     def test_running_out_of_vmem_is_a_result_and_the_allowance_can_be_raised(self):
-        failure = measure.estimate(matmul(1024), SQUARE, SQUARE).failure
+        failure = by_compiler(matmul(1024), SQUARE, SQUARE).failure
         assert (failure.kind, failure.available) == ("VMEM", 16 * MiB)
-        assert measure.estimate(matmul(1024), SQUARE, SQUARE, vmem_mib=32).vmem.value > 16 * MiB
+        assert by_compiler(matmul(1024), SQUARE, SQUARE, vmem_mib=32).vmem.value > 16 * MiB
 
     def test_a_block_that_breaks_the_tiling_is_refused_in_the_compilers_words(self):
-        failure = measure.estimate(matmul(64), SQUARE, SQUARE).failure
+        failure = by_compiler(matmul(64), SQUARE, SQUARE).failure
         assert failure.kind == "refused"
         assert "8 and 128" in failure.message
 
     def test_a_mistake_in_the_function_is_raised_with_its_line(self):
         with pytest.raises(ValueError, match="block_size=500 must divide") as caught:
-            measure.estimate(matmul(500), SQUARE, SQUARE)
+            by_compiler(matmul(500), SQUARE, SQUARE)
         assert "pallas_matmul" in caught.value.__notes__[0]
 
     def test_the_interpreter_is_switched_off_or_refused(self):
-        assert measure.estimate(matmul(512, interpret=True), SQUARE, SQUARE).vmem
+        assert by_compiler(matmul(512, interpret=True), SQUARE, SQUARE).vmem
         with pytest.raises(ValueError, match="interpret=True"):
-            measure.estimate(lambda a, b: pallas_matmul(a, b, 512, interpret=True), SQUARE, SQUARE)
+            by_compiler(lambda a, b: pallas_matmul(a, b, 512, interpret=True), SQUARE, SQUARE)
 
     def test_plain_jax_gets_a_time_only_from_a_formula_and_as_a_bound(self):
-        assert measure.estimate(jnp.add, SQUARE, SQUARE).time is None
-        time = measure.estimate(jnp.add, SQUARE, SQUARE, work=measure.Work(1, 820e6)).time
+        assert by_compiler(jnp.add, SQUARE, SQUARE).time is None
+        time = by_compiler(jnp.add, SQUARE, SQUARE, work=measure.Work(1, 820e6)).time
         assert (time.value, time.is_bound) == (pytest.approx(1e-3), True)
 
 
@@ -154,10 +151,13 @@ class TestWithoutTheCompiler:
     @pytest.mark.parametrize(
         ("fn", "chip"), [(matmul(2048), "v5e"), (matmul(512), "v6e"), (lambda a, b: a - b, "v5e")]
     )
-    def test_anything_else_gets_a_plain_message_and_no_guess(self, fn, chip):
-        reading = measure.estimate(fn, SQUARE, SQUARE, chip=chip)
+    def test_anything_else_comes_from_the_trace_unless_only_the_compiler_is_asked(self, fn, chip):
+        reading = by_compiler(fn, SQUARE, SQUARE, chip=chip)
         assert reading.footprint is None
         assert "not in the recorded table" in reading.failure.message
+        reading = measure.estimate(fn, SQUARE, SQUARE, chip=chip)
+        assert reading.is_traced and not reading.recorded
+        assert reading == measure.estimate(fn, SQUARE, SQUARE, chip=chip, using="trace")
 
     @pytest.mark.parametrize("chip", measure.CHIPS)
     def test_a_block_that_breaks_the_tiling_is_still_refused(self, chip):
@@ -169,12 +169,15 @@ class TestWithoutTheCompiler:
         "fn", [lambda x: jax.debug.print("{}", x) or x, lambda x: jax.pure_callback(abs, x, x)]
     )
     def test_what_needs_a_real_back_end_to_lower_is_not_called_refused(self, fn):
-        assert not measure.estimate(fn, SQUARE).is_priced
+        assert not by_compiler(fn, SQUARE).is_priced
+        reading = measure.estimate(fn, SQUARE)
+        assert reading.footprint.is_traced
+        assert "could not be lowered" in reading.note
 
     def test_the_callers_mesh_plays_no_part(self):
         with jax.set_mesh(jax.make_mesh((8,), ("theirs",))):
             assert measure.estimate(matmul(512), SQUARE, SQUARE).recorded
-            assert not measure.estimate(jnp.negative, np.arange(8)).is_priced
+            assert measure.estimate(jnp.negative, np.arange(8)).footprint.is_traced
             assert jax.sharding.get_abstract_mesh().axis_names == ("theirs",)
 
     def test_a_mistake_in_the_function_is_still_raised(self):
@@ -187,13 +190,14 @@ class TestWithoutTheCompiler:
             measure.estimate(lambda a, b: pallas_matmul(a, b, 512, interpret=True), SQUARE, SQUARE)
 
 
-def test_a_compiler_that_does_not_start_leaves_the_record(monkeypatch):
+def test_a_compiler_that_does_not_start_leaves_the_record_and_the_trace(monkeypatch):
     monkeypatch.setattr(worker, "has_compiler", lambda: True)
     monkeypatch.setattr(
         worker, "ask", lambda _: Report(failure=measure.Failure("unavailable", "no"))
     )
     assert measure.estimate(matmul(512), SQUARE, SQUARE).recorded
-    assert measure.estimate(matmul(2048), SQUARE, SQUARE).failure.message == "no"
+    assert by_compiler(matmul(2048), SQUARE, SQUARE).failure.message == "no"
+    assert measure.estimate(matmul(2048), SQUARE, SQUARE).is_traced
 
 
 def test_bad_arguments_are_named():
@@ -205,3 +209,5 @@ def test_bad_arguments_are_named():
         measure.estimate(jnp.ones(3))
     with pytest.raises(ValueError, match="vmem_mib=0"):
         measure.estimate(jnp.exp, SQUARE, vmem_mib=0)
+    with pytest.raises(ValueError, match=r"using='record'.*'compiler', 'trace' or None"):
+        measure.estimate(jnp.exp, SQUARE, using="record")

@@ -15,7 +15,7 @@ import flashlib
 from flashlib import measure, pallas_basics
 from flashlib.classroom.setup import stack
 from flashlib.measure import recorded, shaped
-from tests.measure.compiling import on_the_reference_stack, request_for
+from tests.measure.compiling import by_compiler, on_the_reference_stack, request_for
 from tests.measure.test_fingerprint import from_cell
 
 SQUARE = shaped(4096, 4096)
@@ -53,16 +53,16 @@ def test_every_row_says_what_it_is_and_the_index_leads_only_to_rows():
 @both_ways
 def test_a_renamed_kernel_keeps_its_figures(fresh):
     renamed = edited_matmul(("matmul_kernel", "product"), ("total_ref", "sum_so_far"))
-    original = measure.estimate(edited_matmul(), SQUARE, SQUARE, fresh=fresh)
+    original = by_compiler(edited_matmul(), SQUARE, SQUARE, fresh=fresh)
     assert original.recorded and original.time
-    assert measure.estimate(renamed, SQUARE, SQUARE, fresh=fresh) == original
+    assert by_compiler(renamed, SQUARE, SQUARE, fresh=fresh) == original
 
 
 @both_ways
 def test_a_changed_kernel_does_not_get_them(fresh):
-    assert measure.estimate(edited_matmul(), SQUARE, SQUARE, fresh=fresh).recorded
+    assert by_compiler(edited_matmul(), SQUARE, SQUARE, fresh=fresh).recorded
     changed = edited_matmul(("total_ref[...] +=", "total_ref[...] -="))
-    reading = measure.estimate(changed, SQUARE, SQUARE, fresh=fresh)
+    reading = by_compiler(changed, SQUARE, SQUARE, fresh=fresh)
     assert not (reading.is_priced or reading.recorded or reading.footprint)
     assert "not priced" in repr(reading)
     assert "lowers for a v5e" in reading.failure.message
@@ -72,7 +72,7 @@ def test_a_changed_kernel_does_not_get_them(fresh):
 def test_a_change_that_no_source_shows_does_not_get_them_either(monkeypatch):
     kernel = edited_matmul()
     monkeypatch.setattr(jnp, "zeros_like", jnp.ones_like)
-    assert not measure.estimate(kernel, SQUARE, SQUARE).is_priced
+    assert not by_compiler(kernel, SQUARE, SQUARE).is_priced
 
 
 def figures_after(tmp_path, file, old, new):
@@ -84,8 +84,9 @@ def figures_after(tmp_path, file, old, new):
     code = (
         "from flashlib.measure import *\n"
         "for fresh in (True, False):\n"
-        "    reading = price_version('flashlib', Workload(1024), fresh=fresh).reading\n"
-        "    print(reading.failure.kind if reading.failure else 'priced')"
+        "    row = price_version('flashlib', Workload(1024), fresh=fresh, using='compiler')\n"
+        "    failure = row.reading.failure\n"
+        "    print(failure.kind if failure else 'priced')"
     )
     return subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
 
@@ -102,12 +103,12 @@ def test_a_plan_with_a_field_renamed_keeps_them(tmp_path):
 
 
 def test_renaming_what_is_no_part_of_the_program_keeps_them_on_any_jax(tmp_path):
-    assert figures_after(tmp_path, "measure/*.py", "Request", "Question") == ["priced"] * 2
+    assert figures_after(tmp_path, "measure/**/*.py", "Request", "Question") == ["priced"] * 2
 
 
 def test_another_jax_gets_the_figures_from_the_index(monkeypatch):
     monkeypatch.setattr(jax, "__version__", "9.9.9")
-    assert measure.estimate(edited_matmul(), SQUARE, SQUARE).recorded
+    assert by_compiler(edited_matmul(), SQUARE, SQUARE).recorded
 
 
 def test_another_jax_makes_no_key_since_its_keys_could_confuse_two_programs(monkeypatch):

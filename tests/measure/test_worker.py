@@ -5,11 +5,10 @@ import jax.numpy as jnp
 import pytest
 from jax._src import cloud_tpu_init
 
-from flashlib import measure
 from flashlib.measure import cache, shaped, worker
 from flashlib.measure.report import Report
 from flashlib.pallas_basics import pallas_matmul
-from tests.measure.compiling import needs_compiler
+from tests.measure.compiling import by_compiler, needs_compiler
 
 pytestmark = needs_compiler
 X = shaped(1024, 1024)
@@ -23,7 +22,7 @@ def cache_folder(tmp_path, monkeypatch):
 
 
 def footprint(fn=jnp.exp):
-    return measure.estimate(fn, X).footprint.value
+    return by_compiler(fn, X).footprint.value
 
 
 def test_its_flags_and_its_dumps_stay_with_it(cache_folder):
@@ -53,7 +52,7 @@ def test_a_dead_worker_is_replaced():
 
 
 def test_a_program_that_kills_every_worker_is_reported_and_the_next_one_works():
-    assert "died twice" in measure.estimate(lambda x: os._exit(1), X).failure.message
+    assert "died twice" in by_compiler(lambda x: os._exit(1), X).failure.message
     assert footprint() == TWO_ARRAYS
 
 
@@ -91,7 +90,7 @@ def test_a_cache_that_cannot_be_written_is_done_without(cache_folder):
 def test_a_function_that_cannot_be_sent_is_explained():
     lock = threading.Lock()
     with pytest.raises(TypeError, match="cannot be sent"):
-        measure.estimate(lambda x: lock and x, X)
+        by_compiler(lambda x: lock and x, X)
 
 
 def test_a_program_that_can_never_have_an_estimate_is_still_cached(tmp_path, monkeypatch):
@@ -99,5 +98,5 @@ def test_a_program_that_can_never_have_an_estimate_is_still_cached(tmp_path, mon
         return pallas_matmul(x, x, block_size=128) @ x
 
     monkeypatch.setenv("FLASHLIB_CACHE", str(tmp_path))
-    assert "a matmul outside" in measure.estimate(with_a_matmul, shaped(256, 256)).note
+    assert "a matmul outside" in by_compiler(with_a_matmul, shaped(256, 256)).note
     assert len(list(tmp_path.iterdir())) == 1

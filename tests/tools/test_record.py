@@ -98,7 +98,7 @@ class TestMakeLessons:
         assert len(recorded.index()["notebooks/98_kept.ipynb"]) == 1
         assert (folder / recorded.TABLE).read_bytes() == table
 
-    @pytest.mark.parametrize("use", ["", ".footprint.value"], ids=["shown", "used"])
+    @pytest.mark.parametrize("use", ["", ".recorded.split()"], ids=["shown", "used"])
     def test_writes_nothing_if_a_program_is_missed(self, make_lessons, tmp_path, use):
         kept = lesson(tmp_path / "notebooks/98_kept.ipynb", CELL)
         lost = lesson(
@@ -124,5 +124,5 @@ def test_what_a_compiler_says_is_added_once_and_replaces_no_row(folder, monkeypa
             record.store({"new": record.run_script("new")})
     added = table.read_text(encoding="utf-8").removeprefix(before).splitlines()
     assert [json.loads(row)["report"]["footprint"] for row in added] == [5, 7]
-    reading = measure.estimate(jnp.sinh, x)
+    reading = measure.estimate(jnp.sinh, x, using="compiler")
     assert (reading.footprint.value, reading.recorded) == (7, "jax 1, libtpu 1")

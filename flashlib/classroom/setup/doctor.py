@@ -50,7 +50,7 @@ def doctor() -> int:
 
 
 def _compiler() -> str:
-    recorded = "so TPU figures come from the recorded table, and changed code cannot be priced"
+    recorded = "so TPU figures come from the recorded table, or for changed code from its trace"
     if not host.can_have_libtpu():
         return f"libtpu exists for Linux on x86-64 only, {recorded}. Every lesson still runs."
     if os.environ.get("FLASHLIB_COMPILER") == "off":

@@ -156,7 +156,9 @@ def _what_is_attached(service: str | None) -> str:
     attached = f"Attached: {len(devices)} × {devices[0].device_kind}"
     if devices[0].platform == "tpu":
         return f"{attached}. Times will be measured on it, and memory compiled for it."
-    how = "compiled and estimated" + ("" if has_compiler() else " ones from the recorded table")
+    how = "compiled and estimated"
+    if not has_compiler():
+        how += " ones from the recorded table. Code that you change is estimated from its trace"
     if devices[0].platform == "cpu":
         return f"{absence}, so figures for a v5e will be {how}.{cure}"
     return f"{attached}. Plain JAX will be measured on it; TPU kernels' figures will be {how}."

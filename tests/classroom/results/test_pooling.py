@@ -12,7 +12,8 @@ from flashlib.classroom.results import files
 from flashlib.classroom.results.values import ValueCheck
 from flashlib.measure import Quantity, Workload
 
-# Written by `flashlib compare --lengths 32768 --json`. Every later version must read it.
+# Written by `flashlib compare --lengths 32768 --json`, as it was at commit 3404c48. Every later
+# version must read it.
 FORMAT_1 = Path(__file__).with_name("format_1.json")
 
 
@@ -22,10 +23,10 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
 
 
-def pretend(slower, values=()):
+def pretend(slower, values=(), using=None):
     """The results of a chip that takes `slower` times the estimate."""
     rows = []
-    for row in measure.compare([Workload(512), Workload(1024)], ["pallas"]):
+    for row in measure.compare([Workload(512), Workload(1024)], ["pallas"], using=using):
         time = Quantity(slower * row.reading.time.value, "seconds", "measured", "")
         changes = {"time": time, "times": (time.value,), "estimate": row.reading}
         reading = dataclasses.replace(row.reading, device="TPU v5 lite", **changes)
@@ -63,8 +64,34 @@ def test_a_run_on_a_chip_without_estimates_says_so_on_a_line_of_its_own(capsys, 
 
 
 def test_format_1_opens_whole():
-    loaded = dataclasses.asdict(files.load(FORMAT_1))
-    assert json.loads(json.dumps(loaded)) == json.loads(FORMAT_1.read_bytes())
+    written = json.loads(FORMAT_1.read_bytes())
+    for reading in (row["reading"] for row in written["rows"]):  # the fields that came later
+        reading |= {"flops": None, "are_flops_a_bound": False}
+        if reading["failure"]:
+            reading["failure"]["label"] = "compiled"
+    assert json.loads(json.dumps(dataclasses.asdict(files.load(FORMAT_1)))) == written
+
+
+def test_traced_readings_come_back_as_they_were_saved():
+    rows = measure.compare([Workload(32768)], ["naive", "tiled", "pallas"], using="trace")
+    unsure = dataclasses.replace(rows[1].reading, are_flops_a_bound=True, note="A note.")
+    rows[1] = dataclasses.replace(rows[1], reading=unsure)
+    loaded = files.load(path := save_results(rows)).rows
+    assert loaded == rows
+    assert all(row.reading.is_traced for row in loaded)
+    assert (loaded[0].reading.failure.label, loaded[2].reading.flops) == ("estimated", 2**42)
+    path.write_text(re.sub(r'"flops": (?=\d)', '"flops": -', path.read_text()))
+    with pytest.raises(ValueError, match="an impossible figure"):
+        files.load(path)
+
+
+def test_the_two_sources_are_judged_apart(capsys):
+    files.write(pretend(2), Path("a"))
+    files.write(pretend(1.25, using="trace"), Path("b"))
+    assert main(["compare", "--load", "a", "b"]) == 0
+    text = capsys.readouterr().out
+    assert re.search(r"pallas +forward +the schedule +2 +-50.0%", text)
+    assert re.search(r"pallas +forward +the trace +2 +-20.0%", text)
 
 
 def test_saving_twice_keeps_both():

@@ -79,6 +79,7 @@ def test_a_platform_without_libtpu_is_explained_and_is_no_problem(machine, consu
     status, text = consult()
     assert status == 0
     assert "Linux on x86-64 only, so TPU figures come from the recorded table" in text
+    assert "for changed code from its trace" in text
 
 
 def test_an_old_python(consult, monkeypatch):

@@ -93,7 +93,7 @@ def test_where_libtpu_is_refused_the_lesson_goes_on_and_not_with_the_hosts_old_o
     assert (stack.installed("jax"), stack.installed("libtpu")) == ("0.11.2", None)
     *_, refusal, last = capsys.readouterr().out.splitlines()
     assert "could not install libtpu" in refusal
-    assert "from the recorded table" in last
+    assert "from the recorded table. Code that you change is estimated from its trace" in last
 
 
 @pytest.mark.usefixtures("colab_without_libtpu")
