@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from flashlib.classroom import figures
     from flashlib.classroom.claims import claim
     from flashlib.classroom.examples import agree, random_head
+    from flashlib.classroom.inspecting.widget import xray
     from flashlib.classroom.results.files import save_results
     from flashlib.classroom.scoring import scoreboard
     from flashlib.classroom.tables import Table, comparison_table, listing, steps_of
@@ -24,10 +25,12 @@ __all__ = [
     "save_results",
     "scoreboard",
     "steps_of",
+    "xray",
 ]
 _HOMES = {
     "claims": ("claim",),
     "examples": ("agree", "random_head"),
+    "inspecting.widget": ("xray",),
     "results.files": ("save_results",),
     "scoring": ("scoreboard",),
     "tables": ("Table", "comparison_table", "listing", "steps_of"),

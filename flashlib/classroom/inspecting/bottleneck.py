@@ -1,0 +1,154 @@
+"""Names what holds a kernel back, and what to try, in one sentence."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flashlib.classroom.inspecting.scan import Effort, Scan
+from flashlib.measure import format_bytes, format_seconds
+from flashlib.measure.trace.activity import DMA
+from flashlib.measure.trace.cores import CROSS_LANE, EXP, LOAD, MXU, STORE, VECTOR
+from flashlib.measure.trace.kernel import Track
+from flashlib.measure.trace.pipeline import Timing
+
+# Shares of the kernel's time.
+FULL = 0.8  # a unit that is this busy leaves little to gain from the others
+WORTH_MENDING = 0.03  # if it is pure waste, and has a simple cure
+LARGE = 0.25
+# A DMA's latency and the filling of the MXU come to about half of this.
+SHORT_STEP = 1e-6
+SHORT_KERNEL = 5e-6  # a few times the cost of the launch
+
+_CURES = {
+    MXU: "skip tiles that are not needed, and give it bf16 matrices that fill its width",
+    VECTOR: "do fewer operations on each element, or move some to a smaller array",
+    EXP: "use fewer exponentials, logarithms and divisions, or apply them to a smaller array",
+    CROSS_LANE: "reduce and transpose less often, as by summing along the lanes once, at the end",
+    LOAD: "do more with each value that is read from a ref",
+    STORE: "write to the refs less often",
+}
+
+
+class Bottleneck(NamedTuple):
+    """`kind` is for code to test.
+
+    It is a unit's name, such as "MXU", or "VMEM", "HBM rate", "small steps", "idle fetches",
+    "idle steps", "DMA waits", "data flow", "launch" or "unknown".
+    """
+
+    kind: str
+    finding: str
+    advice: str
+
+    def __str__(self) -> str:
+        return f"{self.finding}: {self.advice}."
+
+
+def bottleneck_of(scan: Scan) -> Bottleneck:
+    if not scan.vmem.fits:
+        return _out_of_vmem(scan)
+    if not (timing := scan.timing):
+        advice = f"it has {scan.why_no_time}"
+        if scan.why_no_time.endswith("does not have"):
+            advice += "; if that comes from an array of integers, pass its values, not its shape"
+        return Bottleneck("unknown", "The trace cannot time this kernel", advice)
+    unit = max(scan.busy, key=scan.busy.__getitem__)
+    if timing.seconds < SHORT_KERNEL:
+        advice = f"the kernel is over in {format_seconds(timing.seconds)}, so give it larger arrays"
+        return Bottleneck("launch", "Starting and finishing take much of the time", advice)
+    if scan.busy[unit] >= FULL:
+        return _idle_steps(scan, timing) or _full(scan, unit)
+    return (
+        _short_steps(scan, timing)
+        or _idle_steps(scan, timing)
+        or _no_overlap(scan, timing)
+        or Bottleneck(
+            "data flow",
+            "The units wait for each other's results",
+            f"even the busiest, the {unit}, is in use for only {scan.busy[unit]:.0%} of the time, "
+            "so give each step independent pieces of work that can overlap",
+        )
+    )
+
+
+def _out_of_vmem(scan: Scan) -> Bottleneck:
+    vmem = scan.vmem
+    largest = max(vmem.parts, key=lambda part: part.size * part.buffers)
+    verdict = "may not fit" if vmem.is_too_close_to_call else "does not fit"
+    cure = "raise its vmem_limit_bytes" if scan.kernel.vmem_limit else "raise vmem_mib"
+    return Bottleneck(
+        "VMEM",
+        f"The kernel {verdict} in VMEM",
+        f"it wants {format_bytes(vmem.total)} of {format_bytes(vmem.allowance)}, with "
+        f"{format_bytes(largest.size * largest.buffers)} for {largest.name}, so take smaller "
+        f"blocks or {cure}",
+    )
+
+
+def _full(scan: Scan, unit: str) -> Bottleneck:
+    share = f"{scan.busy[unit]:.0%} of the time"
+    if unit != DMA:
+        verb, fills = ("are", "they fill") if unit in (LOAD, STORE) else ("is", "it is busy for")
+        advice = f"{fills} {share}, so {_CURES[unit]}"
+        return Bottleneck(unit, f"The {unit} {verb} the bottleneck", advice)
+    cure = "so move fewer bytes: use a narrower dtype, or do more with each block while it is here"
+    again = [track for track in scan.kernel.tracks if _crossings(track) > 1.5]
+    if track := max(again, key=lambda track: track.moved_bytes().sum(), default=None):
+        cure = (
+            f"and {track.window.name} crosses {_crossings(track):.0f} times, so take larger "
+            "blocks, or order the grid so that its block changes less often"
+        )
+    return Bottleneck("HBM rate", "The HBM's rate is the bottleneck", f"DMAs fill {share}, {cure}")
+
+
+def _crossings(track: Track) -> float:
+    return float(track.moved_bytes().sum() / track.window.bytes_of(track.window.shape))
+
+
+def _short_steps(scan: Scan, timing: Timing) -> Bottleneck | None:
+    lengths = timing.lengths[scan.efforts == Effort.WORKS]
+    if len(lengths) < 2 or (usual := float(np.median(lengths))) >= SHORT_STEP:
+        return None
+    return Bottleneck(
+        "small steps",
+        "The steps are too small",
+        f"each lasts about {1e6 * usual:.1g} µs, much of it a fixed wait for a DMA or a unit to "
+        "start, so take larger blocks",
+    )
+
+
+def _idle_steps(scan: Scan, timing: Timing) -> Bottleneck | None:
+    is_wasted, is_idle = scan.efforts == Effort.WASTED, scan.efforts == Effort.IDLE
+    waits = timing.lengths - timing.computing
+    # A step's blocks come during the step before.
+    if (share := waits[:-1][is_wasted[1:]].sum() / timing.seconds) >= WORTH_MENDING:
+        return Bottleneck(
+            "idle fetches",
+            "Steps that do no work still fetch blocks",
+            f"{is_wasted.sum():,} of the {len(waits):,} do so, and waiting for them takes "
+            f"{share:.0%} of the time, so make the index maps stand still at those steps",
+        )
+    if (share := timing.computing[is_idle | is_wasted].sum() / timing.seconds) >= LARGE:
+        return Bottleneck(
+            "idle steps",
+            "Many steps do no work",
+            f"passing through them takes {share:.0%} of the time, so leave them out of the grid",
+        )
+    return None
+
+
+def _no_overlap(scan: Scan, timing: Timing) -> Bottleneck | None:
+    if (share := 1 - timing.computing.sum() / timing.seconds) < LARGE:
+        return None
+    if scan.copies:
+        cure = "make each copy larger, or start it well before the wait for it"
+    elif timing.lengths.max() + timing.first_fetch + timing.last_write > LARGE * timing.seconds:
+        cure = "cut the work into more steps, where each can hide the next one's DMAs"
+    else:
+        cure = "do more work for each block fetched, as with larger blocks, to hide each DMA"
+    return Bottleneck(
+        "DMA waits",
+        "The core waits for its DMAs",
+        f"it stands still for {share:.0%} of the time, although the HBM is not always busy, "
+        f"so {cure}",
+    )
