@@ -34,7 +34,6 @@ assert reading.vmem and reading.time, reading
 """
 COMPILED = f"{_NEW_KERNEL}assert not (reading.recorded or reading.is_traced), reading"
 TRACED = f"{_NEW_KERNEL}assert reading.time.is_traced and not reading.time.is_bound, reading"
-NOT_PRICED = TRACED  # as test_hosts.py still calls it
 
 
 @dataclasses.dataclass

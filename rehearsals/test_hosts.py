@@ -12,8 +12,8 @@ from rehearsals.environments import (
     CAN_GET_LIBTPU,
     COMPILED,
     LESSON,
-    NOT_PRICED,
     PRICED,
+    TRACED,
     Environment,
     code,
     snapshot,
@@ -42,7 +42,7 @@ def take_lesson_06(host, run, cells):
     printed = run(cells[0])
     has_libtpu = "libtpu" in host.versions()
     assert has_libtpu or "could not install libtpu" in printed
-    run(*cells[1:], PRICED, COMPILED if has_libtpu else NOT_PRICED)
+    run(*cells[1:], PRICED, COMPILED if has_libtpu else TRACED)
     return printed
 
 

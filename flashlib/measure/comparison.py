@@ -102,14 +102,19 @@ def from_one_source(price_all: Callable[[Source], Priced]) -> Priced:
     `price_all(using)` passes `using` on, and returns readings or rows, in any lists and dicts.
     """
     first = price_all(None)
-    if not mixes_sources(first):
-        return first
+    return _with_traced_times(first, price_all("trace")) if mixes_sources(first) else first
 
-    def choose(old: Any, traced: Any) -> Any:
-        """A verdict or a bound is no rival to a time, so the compiler's stands."""
-        return traced if _estimated_time(old) or not isinstance(old, Row | Reading) else old
 
-    return jax.tree.map(choose, first, price_all("trace"))
+def _with_traced_times(first: Any, traced: Any) -> Any:
+    """A verdict or a bound is no rival to a time, so the compiler's stands.
+
+    Not with jax.tree.map, which would sort a dict's keys.
+    """
+    if isinstance(first, dict):
+        return {key: _with_traced_times(part, traced[key]) for key, part in first.items()}
+    if type(first) in (list, tuple):
+        return type(first)(map(_with_traced_times, first, traced))
+    return first if isinstance(first, Row | Reading) and not _estimated_time(first) else traced
 
 
 def mixes_sources(priced: Any) -> bool:
@@ -132,6 +137,11 @@ def crossover(rows: Sequence[Row], challenger: str = "pallas", holder: str = "na
     readings = {(row.version, row.workload.length): row.reading for row in rows}
     if len(readings) != len(rows):
         raise ValueError("rows holds a version twice at one length; pass one pass on one chip")
+    if mixes_sources([row for row in rows if row.version in (challenger, holder)]):
+        raise ValueError(
+            "rows holds times from both the compiler and the trace, which cannot be compared; "
+            "price them with using='trace', or in one call of compare"
+        )
     found = None
     for length in sorted({length for _, length in readings}, reverse=True):
         ours, theirs = readings.get((challenger, length)), readings.get((holder, length))

@@ -23,7 +23,7 @@ from flashlib.measure.lowering import LoweringError, lower
 from flashlib.measure.reading import Failure
 from flashlib.measure.report import Report, Request
 from flashlib.measure.schedule import Unreadable
-from flashlib.measure.tables import KernelCall
+from flashlib.measure.tables import KernelCall, kernel_calls
 from flashlib.measure.timeline import BEYOND_US, kernel_activity, program_cost
 
 
@@ -43,9 +43,10 @@ def report_on(request: Request, dumps: Path, cache_folder: Path) -> Report:
     except RuntimeError as error:
         return Report(failure=Failure("unavailable", f"libtpu did not start: {error}"))
     try:
-        lowered, calls, _ = lower(request, mesh)
+        lowered, jaxpr = lower(request, mesh)
     except LoweringError as error:
         return Report(failure=Failure.from_error(error))
+    calls = kernel_calls(jaxpr, request.tables)
     # The kernels' tables, not the caller's: jax 0.12 leaves a closed-over one out of the text.
     tables = [[x if x is None else x.tobytes() for x in call.tables] for call in calls]
     name = cache.key(lowered.as_text(), tables, request.chip, request.vmem_mib)

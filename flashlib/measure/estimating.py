@@ -15,6 +15,7 @@ from flashlib.measure.reading import Quantity, Reading, Work
 from flashlib.measure.report import Report, Request
 
 Source = Literal["compiler", "trace"] | None
+SOURCES: tuple[Source, ...] = ("compiler", "trace")
 
 
 class NotCompiledError(RuntimeError):
@@ -59,7 +60,7 @@ def estimate(
 
 
 def check_source(using: Source) -> None:
-    if using not in ("compiler", "trace", None):
+    if using not in (*SOURCES, None):
         raise ValueError(
             f"using={using!r} is no source of figures; pass 'compiler', 'trace' or None"
         )

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from flashlib.measure.chips import CHIPS
 from flashlib.measure.report import Request
-from flashlib.measure.tables import KernelCall, kernel_calls
+from flashlib.measure.tables import holds_the_interpreter
 
 
 class LoweringError(Exception):
@@ -28,7 +28,6 @@ class LoweringError(Exception):
 
 class Lowering(NamedTuple):
     lowered: jax.stages.Lowered
-    calls: list[KernelCall]
     jaxpr: Any
 
 
@@ -66,10 +65,9 @@ def lower(request: Request, devices: jax.sharding.Mesh | None = None) -> Lowerin
         except Exception as error:
             # In a notebook, JAX colours any program that it quotes.
             raise LoweringError(Text.from_ansi(str(error)).plain, traced.jaxpr) from error
-    calls = kernel_calls(traced.jaxpr, request.tables)
-    if any(call.is_interpreted for call in calls):
+    if holds_the_interpreter(traced.jaxpr):
         raise ValueError(
             "this function runs a Pallas kernel with interpret=True, so its figures would be the "
             "interpreter's; give it an `interpret` argument, or pass interpret=False inside it"
         )
-    return Lowering(lowered, calls, traced.jaxpr)
+    return Lowering(lowered, traced.jaxpr)

@@ -6,10 +6,12 @@ import json
 from pathlib import Path
 from typing import Any
 
+from flashlib.measure import recorded
 from flashlib.measure.workload import Workload
 
 DATA = Path(__file__).parent / "data"
 CALIBRATION = DATA / "calibration.csv"
+TRACED_RUNS = DATA / "traced_runs.csv"
 
 # Archer Zhang 2026, "Forcing Flash Attention onto a TPU and Learning the Hard Way". Milliseconds by
 # length on a Colab v5e with jax 0.7.2, for `zhang_workload`.
@@ -81,6 +83,51 @@ def _v5e_run(row: dict[str, str]) -> V5eRun:
     sizes = (row["heads"], row["length"], row["dim"] or row["length"])
     shape, blocks = tuple(int(n) for n in sizes if n), tuple(map(int, row["blocks"].split()))
     return V5eRun(row["kernel"], shape, row["mask"] == "causal", blocks, float(row["us"]) / 1e6)
+
+
+@dataclasses.dataclass(frozen=True)
+class TracedRun:
+    """A run on a real chip, beside what the trace says of it. All times are in seconds."""
+
+    chip: str
+    kind: str
+    about: str
+    real: float
+    traced: float  # with the constants that we ship, which were fitted on this run too
+    held_out: float  # with constants fitted on no run of this kind
+
+
+def traced_runs() -> list[TracedRun]:
+    """From benchmarks/fit_trace.py."""
+    with TRACED_RUNS.open(newline="", encoding="utf-8") as file:
+        _, *rows = csv.reader(file)
+    return [TracedRun(chip, kind, about, *map(float, times)) for chip, kind, about, *times in rows]
+
+
+# The recorded programs that were timed on a real v5e, or nearly so. Each leads to that run's
+# kernel, length and blocks, and to how many times its work the recorded one does.
+_V5E_TWINS = {
+    "as_it_is(jax_kernel, is_causal=False) on 3 x bfloat16[1,8,2048,128]; v5e": (
+        ("flash", 2048, (128, 128, 128), 1)
+    ),
+    "pallas_matmul(block_size=512) on 2 x bfloat16[4096,4096]; v5e": (
+        ("matmul", 4096, (512, 512, 512), 1)
+    ),
+    "pallas_matmul(block_size=256) on 2 x bfloat16[4096,4096]; v5e": (
+        ("matmul", 1024, (256, 256, 256), 64)
+    ),
+    "add(block=(512, 512)) on 2 x float32[2048,2048]; v5e": ("add", 2048, (64, 2048), 1),
+}
+
+
+def v5e_calibration() -> list[tuple[V5eRun, float]]:
+    """Those runs, each with the seconds that the compiler's replayed schedule gives it."""
+    runs = {(r.kernel, r.shape[-2], r.blocks): r for r in v5e_runs() if not r.is_causal}
+    replays = {row["about"]: row["report"].get("seconds") for row in recorded.table().values()}
+    return [
+        (runs[kernel, length, blocks], replays[about] / times)
+        for about, (kernel, length, blocks, times) in _V5E_TWINS.items()
+    ]
 
 
 def calibration() -> list[tuple[TokamaxRun, float]]:

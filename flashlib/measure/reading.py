@@ -64,7 +64,7 @@ class Failure:
     message: str
     wanted: float | None = None  # bytes, where that is known
     available: float | None = None
-    label: Label = "compiled"  # "estimated" if the trace says so, and not the compiler
+    label: Label = "compiled"  # of those sizes; "estimated" if they are from the trace
 
     @classmethod
     def from_error(cls, error: Exception) -> "Failure":

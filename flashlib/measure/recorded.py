@@ -62,7 +62,7 @@ def source_key(request: Request) -> str | None:
 
 def _by_program(request: Request, in_detail: bool) -> Answer:
     try:
-        lowered, _, jaxpr = lower(request)
+        lowered, jaxpr = lower(request)
     except LoweringError as error:
         jaxpr = None
         if error.is_for_want_of_devices:

@@ -28,6 +28,23 @@ def kernel_calls(closed_jaxpr: Any, args: Sequence[Any]) -> list[KernelCall]:
     return calls
 
 
+def holds_the_interpreter(program: Any) -> bool:
+    """Whether a TPU would run any of its Pallas calls with interpret=True."""
+    for equation in getattr(program, "jaxpr", program).eqns:
+        params = equation.params
+        inner = [tpu_branch(params)] if params.get("branches_platforms") else inner_programs(params)
+        is_interpreted = equation.primitive.name == "pallas_call" and params["interpret"]
+        if is_interpreted or any(map(holds_the_interpreter, inner)):
+            return True
+    return False
+
+
+def tpu_branch(params: dict[str, Any]) -> Any:
+    """Of a `lax.platform_dependent`."""
+    pairs = zip(params["branches"], params["branches_platforms"], strict=True)
+    return next(branch for branch, names in pairs if names is None or "tpu" in names)
+
+
 def _evaluate(program: Any, args: Sequence[Any], calls: list[KernelCall]) -> list[Any]:
     jaxpr = getattr(program, "jaxpr", program)
     known = dict(zip(jaxpr.constvars, getattr(program, "consts", ()), strict=False))
@@ -49,14 +66,13 @@ def _apply(equation: Any, values: list[Any], calls: list[KernelCall]) -> Sequenc
         shapes = [variable.aval.shape for variable in (*equation.invars, *equation.outvars)]
         calls.append(KernelCall(shapes, [_table(x) for x in values], bool(params["interpret"])))
         return []
-    if platforms := params.get("branches_platforms"):  # lax.platform_dependent
-        index = next(i for i, names in enumerate(platforms) if names is None or "tpu" in names)
-        return _evaluate(params["branches"][index], values[1:], calls)
+    if params.get("branches_platforms"):
+        return _evaluate(tpu_branch(params), values[1:], calls)
     if name in PLACING:
         return values
     if "axis_name" in params or "axis_index_groups" in params:  # it depends on the other chips
         return []
-    bodies = list(_bodies(params))
+    bodies = list(inner_programs(params))
     if name in ("scan", "while", "cond"):
         for body in bodies:  # what a body gets changes from step to step
             _evaluate(body, [], calls)
@@ -85,7 +101,7 @@ def _plain(value: Any, variable: Any) -> Any:
     return np.asarray(value, variable.aval.dtype)
 
 
-def _bodies(params: dict[str, Any]) -> Iterator[Any]:
+def inner_programs(params: dict[str, Any]) -> Iterator[Any]:
     for value in params.values():
         for item in value if isinstance(value, tuple | list) else [value]:
             if hasattr(item, "eqns"):

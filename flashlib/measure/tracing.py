@@ -28,7 +28,11 @@ def traced_reading(request: Request, work: Work | None, jaxpr: Any = None) -> Re
         if not error.is_for_want_of_devices:
             return Reading(request.chip, failure=Failure.from_error(error))
         jaxpr, note = error.jaxpr, _NOT_LOWERED
-    reading = reading_of(read_trace(jaxpr, request), work)
+    try:
+        reading = reading_of(read_trace(jaxpr, request), work)
+    except Exception as error:  # a jaxpr's insides are no public interface, and JAX changes them
+        cause = f"It lowers for a {request.chip}, but its trace is new to us: {error!r}"
+        return Reading(request.chip, failure=Failure("unavailable", cause))
     return dataclasses.replace(reading, note=f"{reading.note} {note}".strip())
 
 

@@ -1,5 +1,6 @@
 """The lessons' figures. Each function returns a Picture, which shows itself in a notebook."""
 
+from flashlib.classroom.figures.accuracy import sources_against_chips
 from flashlib.classroom.figures.bars import time_bars, waterfall
 from flashlib.classroom.figures.canvas import Picture
 from flashlib.classroom.figures.charts import Curve, lines
@@ -42,6 +43,7 @@ __all__ = [
     "round_trip",
     "running_totals",
     "scores",
+    "sources_against_chips",
     "strips",
     "tile_sweep",
     "time_bars",

@@ -1,4 +1,4 @@
-"""The constants of each chip's core. docs/measuring.md gives the source of those that are cited."""
+"""The constants of each chip's core. docs/measuring.md says where each comes from."""
 
 import dataclasses
 import functools
@@ -6,51 +6,58 @@ import json
 from pathlib import Path
 from typing import Any
 
+from flashlib.measure.chips import CHIPS
+
 FITTED = Path(__file__).parents[1] / "data" / "fitted.json"  # by benchmarks/fit_trace.py
 
 MXU, VECTOR, EXP, CROSS_LANE, LOAD, STORE = UNITS = (
     *("MXU", "vector unit", "exp unit", "cross-lane unit", "VMEM loads", "VMEM stores"),
 )
-# Cycles until an operation's first result. Measured on a v5e, and assumed for a v6e.
-LATENCY = {MXU: 123, VECTOR: 2, EXP: 6, CROSS_LANE: 107, LOAD: 0, STORE: 0}
+# An instruction's kind is its unit, but for two that take the cross-lane unit longer than a sum.
+TURN, SPREAD = "a register transposed or rotated", "a column copied into every lane"
+UNIT_OF = {unit: unit for unit in UNITS} | {TURN: CROSS_LANE, SPREAD: CROSS_LANE}
+
+# These were measured on a v5e, or follow from its slots. We assume them of a v6e too.
+LATENCY = {MXU: 123, VECTOR: 2, EXP: 6, CROSS_LANE: 107, LOAD: 0, STORE: 0}  # cycles
 WEIGHT_CYCLES = 4  # for an MXU to take a register of weights; twice that if it must turn them
+READ_SHARE, WRITE_SHARE = 751 / 820, 655 / 820  # of the HBM's nominal rate
+_CYCLES = {MXU: 1 / 4, EXP: 1, CROSS_LANE: 1 / 3, TURN: 8 / 3, LOAD: 1 / 3, STORE: 1}
 
 
 @dataclasses.dataclass(frozen=True)
 class Core:
     hertz: float
-    mxu_side: int
-    has_bf16_vectors: bool
     read_rate: float  # bytes a second from HBM, under a kernel's pipeline
     write_rate: float
+    mxu_side: int
+    has_bf16_vectors: bool
     # The rest are fitted.
     dma_latency: float  # seconds from a DMA's start to its first byte
     launch: float  # seconds to start a kernel
     step_cycles: float  # the pipeline's own scalar work in each step of the grid
     vector_cycles: float  # for one instruction, with the slots that the compiler leaves empty
-    exp_cycles: float
-    cross_lane_cycles: float
-    store_cycles: float
-    hold: float  # the share of a matmul or a sum that must be done before what uses it starts
+    spread_cycles: float
+    hold: float  # the share of a reduction that must be done before its results are used
+    crowding: float  # the share of the other units' work that does not hide behind the busiest
 
-    def cycles_for(self, unit: str) -> float:
-        """For one instruction. In a cycle, either chip takes four MXU rows and three loads."""
-        return {
-            MXU: 1 / 4,
-            VECTOR: self.vector_cycles,
-            EXP: self.exp_cycles,
-            CROSS_LANE: self.cross_lane_cycles,
-            LOAD: 1 / 3,
-            STORE: self.store_cycles,
-        }[unit]
+    @property
+    def cycles(self) -> dict[str, float]:
+        """For one instruction of each kind; for the MXUs, one row."""
+        return _CYCLES | {VECTOR: self.vector_cycles, SPREAD: self.spread_cycles}
 
     def transfer_seconds(self, read: Any, written: Any) -> Any:
+        """For bytes, or arrays of them."""
         return read / self.read_rate + written / self.write_rate
 
 
-_CITED = {"v5e": (1.5e9, 128, False, 751e9, 655e9), "v6e": (1.75e9, 256, True, 1502e9, 1310e9)}
+_BUILD = {
+    "v5e": {"mxu_side": 128, "has_bf16_vectors": False},
+    "v6e": {"mxu_side": 256, "has_bf16_vectors": True},
+}
 
 
 @functools.cache
-def core_of(chip: str) -> Core:
-    return Core(*_CITED[chip], **json.loads(FITTED.read_text(encoding="utf-8"))[chip])
+def core_of(name: str) -> Core:
+    chip, fitted = CHIPS[name], json.loads(FITTED.read_text(encoding="utf-8"))[name]
+    rates = READ_SHARE * chip.hbm_rate, WRITE_SHARE * chip.hbm_rate
+    return Core(chip.hertz, *rates, **_BUILD[name] | fitted)

@@ -7,15 +7,17 @@ from flashlib.measure.chips import CHIPS, Chip, MiB
 from flashlib.measure.reading import TRACE, Failure, Quantity, Reading, Work, format_bytes
 from flashlib.measure.report import Request
 from flashlib.measure.trace.cores import core_of
+from flashlib.measure.trace.cost import Cost
 from flashlib.measure.trace.flattening import Value, flatten
 from flashlib.measure.trace.footprint import Footprint, footprint_of, usable_hbm
 from flashlib.measure.trace.fusing import compact_bytes, fuse
 from flashlib.measure.trace.kernel import Kernel
 from flashlib.measure.trace.known import Known
-from flashlib.measure.trace.program import Adder, Cost
+from flashlib.measure.trace.program import Adder
 from flashlib.measure.trace.vmem import Vmem, vmem_of
 
-HBM_DOUBT = 0.1  # a footprint within this share of the HBM is too close to call
+HBM_DOUBT = 0.35  # as a share of the temporaries, which depend on how XLA fuses and orders
+NOTABLE = 0.05  # of the traffic
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +62,7 @@ def reading_of(traced: Traced, work: Work | None) -> Reading:
         traffic=traffic if is_one_chip else None,
         time=time if is_one_chip else None,
         vmem=_bytes(most_vmem, "blocks, scratch and live values") if most_vmem else None,
-        flops=cost.flops if is_one_chip and not cost.hides_time else None,
+        flops=cost.flops if is_one_chip and not cost.hides_flops else None,
         are_flops_a_bound=bool(cost.leaves_out),
         note=" ".join(_notes(traced)),
     )
@@ -86,7 +88,8 @@ def _roofline(traced: Traced, work: Work | None) -> tuple[Quantity, Quantity]:
         flops, least = work.flops, work.least_traffic(traced.footprint.temporaries)
         traffic = _bytes(least + work.rereads, "a formula", not work.rereads)
     else:
-        flops, least = traced.cost.flops, traced.footprint.held + traced.cost.spilled
+        cost, (arguments, results, _) = traced.cost, traced.footprint
+        flops, least = cost.flops, min(cost.from_arguments, arguments) + results + cost.spilled
         traffic = _bytes(least, "each array in HBM, once each way", is_bound=True)
     return traffic, _seconds(traced.chip.floor(flops, least), "the roofline", is_bound=True)
 
@@ -98,11 +101,16 @@ def _notes(traced: Traced) -> list[str]:
         notes.append(f"No {lost}, since a kernel has {cause}.")
     if traced.chips == 1 and cost.leaves_out:
         notes.append(f"The figures marked ≥ leave out {cost.leaves_out}.")
+    is_notable = traced.kernels and cost.avoidable > NOTABLE * cost.traffic
+    if traced.chips == 1 and is_notable and not cost.hides_traffic:
+        notes.append(
+            f"{format_bytes(cost.avoidable)} of the traffic is in arrays that XLA may keep in VMEM."
+        )
     if close := next((vmem for vmem in traced.vmem if vmem.is_too_close_to_call), None):
         notes.append(
             f"Whether it fits {format_bytes(close.allowance)} of VMEM is too close to call."
         )
-    if sum(traced.footprint) > (1 - HBM_DOUBT) * usable_hbm(traced.chip):
+    if _is_hbm_too_close_to_call(traced):
         notes.append("Whether it fits in HBM is too close to call.")
     return notes
 
@@ -110,11 +118,11 @@ def _notes(traced: Traced) -> list[str]:
 def _out_of_vmem(traced: Traced) -> Failure | None:
     for kernel, vmem in zip(traced.kernels, traced.vmem, strict=True):
         if not vmem.fits:
-            by_kind = {
-                name: sum(part.size * part.buffers for part in vmem.parts if part.kind in kinds)
+            shares = ", ".join(
+                f"{format_bytes(size)} for {name}"
                 for name, kinds in _KINDS.items()
-            }
-            shares = ", ".join(f"{format_bytes(size)} for {name}" for name, size in by_kind.items())
+                if (size := vmem.size_of(*kinds))
+            )
             message = (
                 f"By its trace, {kernel.name} needs {shares}. "
                 f"{_doubt(vmem.is_too_close_to_call)}Take smaller blocks, or raise vmem_mib."
@@ -130,12 +138,18 @@ def _out_of_hbm(traced: Traced) -> Failure | None:
     wanted, available = sum(traced.footprint), usable_hbm(traced.chip)
     if wanted <= available:
         return None
-    held, temporaries = map(format_bytes, traced.footprint)
+    temporaries = traced.footprint.temporaries
     message = (
-        f"By its trace, it needs {held} for arguments and results, and {temporaries} for "
-        f"temporaries. {_doubt(wanted < (1 + HBM_DOUBT) * available)}"
+        f"By its trace, it needs {format_bytes(wanted - temporaries)} for arguments and results, "
+        f"and {format_bytes(temporaries)} for temporaries. "
+        f"{_doubt(_is_hbm_too_close_to_call(traced))}"
     )
     return Failure("HBM", message.strip(), wanted, available, "estimated")
+
+
+def _is_hbm_too_close_to_call(traced: Traced) -> bool:
+    margin = abs(sum(traced.footprint) - usable_hbm(traced.chip))
+    return margin < HBM_DOUBT * traced.footprint.temporaries
 
 
 def _doubt(is_close: bool) -> str:

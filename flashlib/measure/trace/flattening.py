@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from flashlib.measure.tables import tpu_branch
+
 # Each runs its one inner jaxpr once, on its own operands.
 CALLS = {
     *("jit", "closed_call", "core_call", "eval_jaxpr", "remat2", "checkpoint"),
@@ -32,6 +34,10 @@ class Value:
     @property
     def is_ref(self) -> bool:
         return hasattr(self.aval, "inner_aval")
+
+    @property
+    def is_whole_numbers(self) -> bool:
+        return getattr(getattr(self.aval, "dtype", None), "kind", "") in ("i", "u", "b")
 
     @property
     def space(self) -> str:
@@ -118,9 +124,8 @@ class _Flattener:
             return self.inline(inner, inputs, ops)
         if name == "run_scoped":
             return self.scoped(equation, inputs, ops)
-        if platforms := params.get("branches_platforms"):  # lax.platform_dependent
-            index = next(i for i, names in enumerate(platforms) if names is None or "tpu" in names)
-            return self.inline(params["branches"][index], inputs[1:], ops)
+        if params.get("branches_platforms"):
+            return self.inline(tpu_branch(params), inputs[1:], ops)
 
         op = Op(equation, inputs, [Value(variable.aval) for variable in equation.outvars])
         if name == "cond":

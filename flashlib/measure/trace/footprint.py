@@ -11,7 +11,8 @@ RESERVED_BYTES = {"v5e": 0.25 * 2**30, "v6e": 0.76 * 2**30}
 
 
 class Footprint(NamedTuple):
-    held: int  # the arguments and the results
+    arguments: int
+    results: int
     temporaries: int
 
 
@@ -25,10 +26,10 @@ def spare_vmem(chip: Chip) -> int:
 
 
 def footprint_of(program: Stages, chip: Chip) -> Footprint:
-    held = sum(array.size for array in (*program.inputs, *program.outputs))
+    arguments, results = (sum(a.size for a in side) for side in (program.inputs, program.outputs))
     outside = {*program.inputs, *program.outputs}
     in_hbm = (_beyond(spare_vmem(chip), sizes) for sizes in _live_sizes(program, outside))
-    return Footprint(held, max(in_hbm, default=0))
+    return Footprint(arguments, results, max(in_hbm, default=0))
 
 
 def _live_sizes(program: Stages, outside: set[Array]) -> Iterator[list[int]]:

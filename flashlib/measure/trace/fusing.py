@@ -6,14 +6,16 @@ their results in memory, and each is one stage.
 
 import collections
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
 from flashlib.measure.trace.flattening import Body, Op, Value
-from flashlib.measure.trace.sizes import LANES, bits_of, round_up
+from flashlib.measure.trace.sizes import LANES, round_up, stored_bytes
 
 _POINTWISE = {
     *("add", "add_any", "sub", "mul", "div", "rem", "neg", "abs", "sign", "max", "min", "clamp"),
@@ -36,6 +38,7 @@ class Array:
     """Room in memory."""
 
     size: int
+    is_whole_numbers: bool = False
     other_order: tuple[int, ...] | None = None  # an argument's axes, as XLA would lay them out
 
 
@@ -60,6 +63,8 @@ class Stage:
     reads: dict[Array, int]
     writes: dict[Array, int]
     bodies: list["Stages"] = dataclasses.field(default_factory=list)
+    operands: list[Array] = dataclasses.field(default_factory=list)  # a kernel's, then its results
+    scanned: list[Array] = dataclasses.field(default_factory=list)  # a loop takes a slice a turn
 
 
 class Stages(NamedTuple):
@@ -69,24 +74,28 @@ class Stages(NamedTuple):
 
 
 def compact_bytes(value: Value) -> int:
-    """XLA puts on the lanes whichever axis wastes the least."""
-    shape, dtype = value.shape, getattr(value.aval, "dtype", jnp.dtype("int8"))
-    if math.prod(shape) <= 1:
-        return 0
-    padding = min(round_up(n, LANES) / n for n in shape)
-    return round(math.prod(shape) * padding * bits_of(dtype) / 8)
+    """XLA tiles whichever two axes waste the least."""
+    return _compact_bytes(tuple(_long(value.shape)), getattr(value.aval, "dtype", jnp.int8))
+
+
+@functools.cache
+def _compact_bytes(sizes: tuple[int, ...], dtype: Any) -> int:
+    if len(sizes) < 2:
+        return stored_bytes(sizes, dtype) if sizes else 0
+    pairs = itertools.permutations(sizes, 2)
+    return min(stored_bytes((math.prod(sizes) // (a * b or 1), a, b), dtype) for a, b in pairs)
 
 
 def _compact_order(value: Value) -> tuple[int, ...]:
     """Its longer axes, with the one that wastes the fewest lanes last."""
-    waste = [round_up(n, LANES) / n for n in _long(value.shape)]
+    waste = [round_up(n, LANES) / max(n, 1) for n in _long(value.shape)]
     last = min(reversed(range(len(waste))), key=waste.__getitem__, default=0)
     return tuple(sorted(range(len(waste)), key=lambda axis: axis == last))
 
 
 def fuse(body: Body, share: Callable[[Value], int]) -> Stages:
     """`share` gives the bytes of a value that one chip holds."""
-    return _Fuser(body, share, {}).stages()
+    return _Fuser(body, share, {}).stages(is_whole_program=True)
 
 
 class _Fuser:
@@ -97,14 +106,16 @@ class _Fuser:
         self.done: list[Stage] = []
         self.users = collections.Counter(v for op in body.ops for v in set(op.inputs))
         self.users.update(body.outputs)
+        self.uses_left = self.users.copy()
         self.fresh: dict[Array, Stage] = {}  # results that the next cheap operation may still join
 
-    def stages(self) -> Stages:
+    def stages(self, is_whole_program: bool = False) -> Stages:
         inputs = [self._allocate(value) for value in self.body.inputs]
-        self.arguments = set(inputs)
+        self.arguments = set(inputs if is_whole_program else ())  # the caller keeps these
         for value, array in zip(self.body.inputs, inputs, strict=True):
             array.other_order = _compact_order(value)
         for op in self.body.ops:
+            self.uses_left.subtract(set(op.inputs))
             (self._defer if op.name in _CHEAP else self._stage)(op)
         return Stages(inputs, self.done, [self._result(value) for value in self.body.outputs])
 
@@ -114,7 +125,7 @@ class _Fuser:
         return (compact and compact.array) or self._stored(value)
 
     def _allocate(self, value: Value, array: Array | None = None) -> Array:
-        array = array or Array(self.share(value))
+        array = array or Array(self.share(value), value.is_whole_numbers)
         self.recipes[value] = Recipe({array: array.size}, tuple(range(len(_long(value.shape)))))
         return array
 
@@ -178,7 +189,7 @@ class _Fuser:
         if recipe.order is None or op.name == "rev" or math.prod(x.shape) != math.prod(out.shape):
             return None
         if op.name == "transpose":
-            long_axes = [axis for axis, n in enumerate(x.shape) if n > 1]
+            long_axes = [axis for axis, n in enumerate(x.shape) if n != 1]
             moved = [axis for axis in op.params["permutation"] if axis in long_axes]
             return tuple(recipe.order[long_axes.index(axis)] for axis in moved)
         if _long(x.shape) == _long(out.shape):
@@ -207,13 +218,19 @@ class _Fuser:
                 stage.writes[array] = (
                     self.share(op.inputs[-1]) if op.name in UPDATES else array.size
                 )
+            if op.name == "pallas_call":
+                stage.operands = [self._stored(value) for value in (*op.inputs, *op.outputs)]
+            stage.scanned = [self._stored(value) for value in op.scanned]
+            if op.name == "gather":
+                stage.reads = {a: min(size, array.size) for a, size in stage.reads.items()}
             if op.name == "dynamic_update_slice":
                 stage.writes[array] = self.share(op.inputs[1])
         self.done.append(stage)
 
     def _to_overwrite(self, value: Value) -> Array:
         """The value's own array if nothing else needs it, or else a copy."""
-        return self._stored(value, is_copy=self._recipe(value).array in self.arguments)
+        is_needed = self.uses_left[value] > 0 or self._recipe(value).array in self.arguments
+        return self._stored(value, is_copy=is_needed)
 
 
 def _in_place(op: Op) -> dict[Value, Value]:
@@ -227,4 +244,4 @@ def _in_place(op: Op) -> dict[Value, Value]:
 
 
 def _long(shape: Sequence[int]) -> list[int]:
-    return [n for n in shape if n > 1]
+    return [n for n in shape if n != 1]

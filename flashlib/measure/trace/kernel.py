@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ class Window:
     is_output: bool
     mapping: Any  # Pallas's own account of the BlockSpec
     ref: Value
+    is_in_hbm: bool
+    position: int  # among the call's operands and then its results
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -65,7 +67,8 @@ class Track:
         """A block that hangs over the array's edge moves only the part inside."""
         axes = zip(self.starts, self.window.block, self.window.shape, strict=True)
         sizes = [np.clip(at + size, 0, end) - np.clip(at, 0, end) for at, size, end in axes]
-        return self.moves() * np.broadcast_to(self.window.bytes_of(sizes), self.grid).ravel()
+        size = self.window.bytes_of(sizes) if self.window.is_in_hbm else 0
+        return self.moves() * np.broadcast_to(size, self.grid).ravel()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,8 +97,11 @@ class Kernel:
         return self.table_bytes + by_hand + sum(int(t.moved_bytes().sum()) for t in self.tracks)
 
 
-def follow_kernel(call: Op, operands: Sequence[Any]) -> Kernel:
-    """`operands` has the values of those that are known before the call, and None for the rest."""
+def follow_kernel(call: Op, operands: Sequence[Any], in_vmem: Container[int] = ()) -> Kernel:
+    """`operands` has the values of those that are known before the call, and None for the rest.
+
+    `in_vmem` has the positions of any whose whole array is there already.
+    """
     mapping, jaxpr = call.params["grid_mapping"], call.params["jaxpr"]
     body = flatten(jaxpr, is_kernel=True)
     given = jaxpr.debug_info.arg_names or [""] * len(body.inputs)
@@ -104,8 +110,16 @@ def follow_kernel(call: Op, operands: Sequence[Any]) -> Kernel:
         mapping.num_index_operands,
         mapping.num_index_operands + mapping.num_inputs,
     )
+    bounds = mapping.num_dynamic_grid_bounds
     windows = [
-        Window(names[at], at >= outputs_from, block, body.inputs[at])
+        Window(
+            names[at],
+            at >= outputs_from,
+            block,
+            body.inputs[at],
+            bounds + at not in in_vmem,
+            bounds + at,
+        )
         for at, block in enumerate(mapping.block_mappings, start=first)
         if body.inputs[at].space in ("vmem", "smem")
     ]

@@ -9,8 +9,6 @@ from flashlib.measure.tables import LARGEST_TABLE, compute
 from flashlib.measure.trace import scalars
 from flashlib.measure.trace.flattening import Body, Op, Value
 
-_NOT_COMPUTED = ("pallas_call", "scan", "while", "cond", "axis_index")
-
 
 class Known:
     """Computes a value only when it is asked for, since few of them ever are."""
@@ -23,34 +21,54 @@ class Known:
     def __getitem__(self, value: Value) -> Any:
         """None if it depends on data."""
         if value.constant is not None:
-            return (
-                value.constant
-                if value.shape or not _is_number(value)
-                else np.asarray(value.constant, value.aval.dtype)
-            )
-        if value not in self.values and value in self.makers:
-            op = self.makers[value]
-            self.values.update(dict.fromkeys(op.outputs))
-            self.values.update(zip(op.outputs, self._results(op), strict=False))
+            is_scalar = _is_scalar(value)
+            return np.asarray(value.constant, value.aval.dtype) if is_scalar else value.constant
+        if self._is_pending(value):
+            self._work_out(value)
         if value in self.values:
             return self.values[value]
         return self.outer[value] if self.outer else None
 
+    def tables(self, values: Sequence[Value]) -> list[Any]:
+        """Those that are whole numbers and known, with None for the rest."""
+        found = [self[value] if value.is_whole_numbers else None for value in values]
+        return [x if x is None else np.asarray(x) for x in found]
+
+    def _is_pending(self, value: Value) -> bool:
+        return value in self.makers and value not in self.values
+
+    def _work_out(self, value: Value) -> None:
+        """With a stack, since a chain of operations may be longer than Python recurses."""
+        stack = [self.makers[value]]
+        while stack:
+            op = stack[-1]
+            open_inputs = (x for x in op.inputs if self._is_pending(x) or self[x] is None)
+            is_computable = _is_computable(op)
+            blocker = next(open_inputs, None) if is_computable else None
+            if blocker and self._is_pending(blocker):
+                stack.append(self.makers[blocker])
+                continue
+            results = self._results(op) if is_computable and not blocker else []
+            self.values |= dict.fromkeys(op.outputs) | dict(zip(op.outputs, results, strict=False))
+            stack.pop()
+
     def _results(self, op: Op) -> Sequence[Any]:
-        is_shared = "axis_name" in op.params or "axis_index_groups" in op.params
-        is_large = any(value.aval.size >= LARGEST_TABLE for value in op.outputs)
-        if op.name in _NOT_COMPUTED or is_shared or is_large:
-            return []
-        operands = []
-        for value in op.inputs:
-            if (operand := self[value]) is None:
-                return []
-            operands.append(operand)
-        is_scalar = all(_is_number(x) and not x.shape for x in (*op.inputs, *op.outputs))
-        if is_scalar and scalars.rule_for(op):  # NumPy is far quicker than JAX
-            return [scalars.evaluate(op, [np.asarray(x) for x in operands])]
+        operands = [self[value] for value in op.inputs]
+        if scalars.rule_for(op) and all(map(_is_scalar, (*op.inputs, *op.outputs))):
+            return [scalars.evaluate(op, [np.asarray(x) for x in operands])]  # far quicker than JAX
         return compute(op.equation, operands)
 
 
-def _is_number(value: Value) -> bool:
-    return isinstance(value.aval.dtype, np.dtype)
+def _is_computable(op: Op) -> bool:
+    inside = [inner for body in op.bodies for inner in body.every_op()]
+    return not any(
+        x.name == "pallas_call"
+        or x.equation.effects
+        or {"axis_name", "axis_index_groups"} & x.params.keys()  # it depends on the other chips
+        or any(value.aval.size >= LARGEST_TABLE for value in x.outputs)
+        for x in (op, *inside)
+    )
+
+
+def _is_scalar(value: Value) -> bool:
+    return not value.shape and isinstance(value.aval.dtype, np.dtype)

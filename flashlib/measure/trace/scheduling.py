@@ -4,16 +4,15 @@ Operations stream: one may start on another's first results. So a run takes abou
 work, and on top of that the waits along its longest chain of operations.
 """
 
-import collections
 import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from flashlib.measure.trace.cores import LATENCY, UNITS, Core
+from flashlib.measure.trace.cores import LATENCY, UNIT_OF, UNITS, Core
 from flashlib.measure.trace.flattening import Op
 from flashlib.measure.trace.kernel import Kernel
 from flashlib.measure.trace.walking import Run, Visit
-from flashlib.measure.trace.work import Task, WorkCounter
+from flashlib.measure.trace.work import REDUCTIONS, Task, WorkCounter
 
 
 class Node(NamedTuple):
@@ -57,19 +56,26 @@ def _place(op: Op) -> Any:
 
 
 def schedule(run: Run, nodes: list[Node], core: Core) -> Schedule:
-    cost = {unit: core.cycles_for(unit) for unit in UNITS}
-    free_at = collections.defaultdict[str, float](float)
-    usable: list[float] = []
+    cost = core.cycles
+    free_at, totals = dict.fromkeys(UNITS, 0.0), dict.fromkeys(UNITS, 0.0)
+    usable: list[float] = []  # when each node's first results are
     ends: list[float] = []
     slots = []
     for task, needs in nodes:
         start = max([usable[at] for at in needs], default=0.0)
         end = max([ends[at] for at in needs], default=0.0)
-        for unit, count in task.work.items():
-            free_at[unit] = max(free_at[unit], start) + count * cost[unit]
+        work = [(UNIT_OF[kind], count * cost[kind]) for kind, count in task.work.items() if count]
+        for unit, busy in work:
+            free_at[unit] = max(free_at[unit], start) + busy
+            totals[unit] += busy
             end = max(end, free_at[unit])
-        slots += [Slot(unit, start, end, count * cost[unit]) for unit, count in task.work.items()]
-        latency = max([LATENCY[unit] for unit, count in task.work.items() if count], default=0)
-        usable.append(start + latency + (core.hold * (end - start) if task.gathers else 0))
+        slots += [Slot(unit, start, end, busy) for unit, busy in work]
+        latency = max([LATENCY[unit] for unit, _ in work], default=0)
+        held = core.hold * (end - start) if task.op.name in REDUCTIONS else 0
+        usable.append(start + held + latency)
         ends.append(end + latency)
-    return Schedule(max([len(run.scalar_ops), *ends]), slots)
+    # The units share registers and bundles, so they never overlap perfectly.
+    ideal = max([1, len(run.scalar_ops), *ends])
+    stretch = 1 + core.crowding * (sum(totals.values()) - max(totals.values())) / ideal
+    stretched = [Slot(unit, a * stretch, b * stretch, busy) for unit, a, b, busy in slots]
+    return Schedule(ideal * stretch, stretched)

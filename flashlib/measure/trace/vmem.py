@@ -2,18 +2,17 @@
 
 import contextlib
 import dataclasses
+import itertools
 from typing import Literal, NamedTuple
 
 from flashlib.measure.trace.cores import Core
 from flashlib.measure.trace.flattening import Body, UnpriceableError, Value
 from flashlib.measure.trace.kernel import Kernel
 from flashlib.measure.trace.sizes import REGISTER_BYTES, stored_bytes
-from flashlib.measure.trace.work import WorkCounter
+from flashlib.measure.trace.work import REDUCTIONS, WorkCounter, depth_of
 
 REGISTERS = 64
-# Blocks and scratch are counted. Live values depend on the compiler's order, and may be this far
-# from our figure either way.
-DOUBT = 0.35
+DOUBT = 0.15  # as a share of the total: the live values depend on the compiler's own order
 
 
 class Part(NamedTuple):
@@ -28,6 +27,9 @@ class Vmem:
     parts: list[Part]
     allowance: int
 
+    def size_of(self, *kinds: str) -> int:
+        return sum(part.size * part.buffers for part in self.parts if part.kind in kinds)
+
     @property
     def total(self) -> int:
         return sum(part.size * part.buffers for part in self.parts)
@@ -38,8 +40,8 @@ class Vmem:
 
     @property
     def is_too_close_to_call(self) -> bool:
-        values = sum(part.size for part in self.parts if part.kind == "values")
-        return abs(self.total - self.allowance) < DOUBT * values
+        counted = self.size_of("input", "output", "scratch")
+        return counted <= self.allowance and abs(self.total - self.allowance) < DOUBT * self.total
 
 
 def vmem_of(kernel: Kernel, core: Core, allowance: int) -> Vmem:
@@ -55,24 +57,32 @@ def vmem_of(kernel: Kernel, core: Core, allowance: int) -> Vmem:
         if ref.space == "vmem"
     ]
     live = _most_live(kernel.body, WorkCounter(core, kernel.body.every_op()))
-    parts.append(Part("live values", "values", max(live - REGISTERS, 0) * REGISTER_BYTES))
+    parts.append(Part("live values", "values", live * REGISTER_BYTES if live > REGISTERS else 0))
     return Vmem(parts, kernel.vmem_limit or allowance)
 
 
 def _most_live(body: Body, counter: WorkCounter) -> int:
-    """In registers. A result may take a spent operand's place, and a load can be done again."""
+    """In registers. Values stream from one operation to the next, and a load can be done again.
+
+    So a value needs room only while it waits for a matmul or a reduction that comes before its
+    last use, as the scores wait for their maximum.
+    """
     last_use = {value: at for at, op in enumerate(body.ops) for value in op.inputs}
     last_use |= dict.fromkeys(body.outputs, len(body.ops))
+    is_barrier = [op.name in ("dot_general", *REDUCTIONS) or bool(op.bodies) for op in body.ops]
+    barriers = [0, *itertools.accumulate(is_barrier)]
     live: dict[Value, int] = {}
     most = 0
     for at, op in enumerate(body.ops):
         inside = max((_most_live(inner, counter) for inner in op.bodies), default=0)
+        if op.name == "dot_general" and depth_of(op) > counter.core.mxu_side:
+            inside = counter.size(op.outputs[0])  # partial sums wait for the next tile of weights
         most = max(most, sum(live.values()) + inside)
         if any(value.shape for value in op.outputs):
             with contextlib.suppress(UnpriceableError):  # its results are then counted by shape
                 counter.task(op)
-        if op.name not in ("get", "swap"):
-            live |= {value: counter.size(value) for value in op.outputs}
-        live = {value: size for value, size in live.items() if last_use.get(value, 0) > at}
-        most = max(most, sum(live.values()))
+        live = {value: size for value, size in live.items() if last_use[value] > at}
+        for value in op.outputs:
+            if op.name != "get" and barriers[last_use.get(value, 0)] > barriers[at + 1]:
+                live[value] = counter.size(value)
     return most

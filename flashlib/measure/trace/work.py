@@ -14,7 +14,9 @@ from flashlib.measure.trace.cores import (
     EXP,
     LOAD,
     MXU,
+    SPREAD,
     STORE,
+    TURN,
     VECTOR,
     WEIGHT_CYCLES,
     Core,
@@ -35,7 +37,7 @@ _ELEMENTWISE = {
     **dict.fromkeys(("exp", "log", "sqrt", "div"), (1, 1)),
     **dict.fromkeys(("logistic", "log1p", "pow"), (3, 2)),
 }
-_REDUCTIONS = ("reduce_max", "reduce_min", "reduce_sum", "reduce_and", "reduce_or")
+REDUCTIONS = ("reduce_max", "reduce_min", "reduce_sum", "reduce_and", "reduce_or")
 # These only rename registers.
 _FREE = ("slice", "split", "concatenate", "stack", "unstack", "bitcast", "bitcast_convert_type")
 # The passes of bf16 that make up one product of f32.
@@ -56,13 +58,14 @@ class Form(NamedTuple):
 @dataclasses.dataclass(eq=False)
 class Task:
     op: Op
-    work: collections.Counter[str]  # instructions for each unit; for the MXUs, rows
+    work: collections.Counter[str]  # instructions of each kind; for the MXUs, rows
     size: int  # registers of results
 
-    @property
-    def gathers(self) -> bool:
-        """Whether each result needs many operands."""
-        return self.op.name == "dot_general" or self.op.name in _REDUCTIONS
+
+def depth_of(matmul: Op) -> int:
+    """The terms in each of its sums."""
+    (inner, _), _ = matmul.params["dimension_numbers"]
+    return math.prod(matmul.inputs[0].shape[axis] for axis in inner)
 
 
 class WorkCounter:
@@ -94,7 +97,7 @@ class WorkCounter:
         is_whole_division = op.name in ("div", "rem") and op.inputs[0].aval.dtype.kind in "iu"
         if is_whole_division or op.name in _ELEMENTWISE or op.name == "convert_element_type":
             return self._elementwise
-        if op.name in _REDUCTIONS:
+        if op.name in REDUCTIONS:
             return self._reduce
         if op.name in _FREE:
             return self._rename
@@ -123,7 +126,7 @@ class WorkCounter:
         """Copy a column's numbers into every lane, once."""
         form = self.form(value)
         if value.shape and not form.fills_lanes and (form.is_column or form.extent[-1] == 1):
-            work[CROSS_LANE] += form.registers()
+            work[SPREAD] += form.registers()
             self.forms[value] = form._replace(fills_lanes=True)
 
     def _elementwise(self, op: Op, work: Any) -> Form:
@@ -170,7 +173,7 @@ class WorkCounter:
     def _matmul(self, op: Op, work: Any) -> None:
         """The right operand is held a tile at a time, and the left one's rows stream past it."""
         (left, right), ((inner, _), (batch, _)) = op.inputs, op.params["dimension_numbers"]
-        depth = math.prod(left.shape[axis] for axis in inner)
+        depth = depth_of(op)
         count = math.prod(left.shape[axis] for axis in batch)
         rows, columns = (math.prod(x.shape) // (depth * count) for x in (left, right))
         side = self.core.mxu_side
@@ -179,12 +182,12 @@ class WorkCounter:
         weights = registers((min(depth, side), min(columns, side)), 16)
         loading = weights * WEIGHT_CYCLES * (2 if is_turned else 1)
         precision = op.params["precision"]
-        passes = _PASSES.get(precision[0] if isinstance(precision, tuple) else precision, 1)
+        passes: float = _PASSES.get(precision[0] if isinstance(precision, tuple) else precision, 1)
         passes = passes if _width(left) == 32 else min(1, _width(left) / 16)
         work[MXU] += count * deep * wide * max(rows * passes, loading)
         work[VECTOR] += (deep - 1) * registers(op.outputs[0].shape)
         if inner != (len(left.shape) - 1,):
-            work[CROSS_LANE] += self.size(left)
+            work[TURN] += self.size(left)
 
     def _load(self, op: Op, work: Any) -> None:
         work[LOAD] += self.size(op.outputs[0])
@@ -208,7 +211,7 @@ class WorkCounter:
         extent = dict(zip(axes, before.extent, strict=True))
         form = Form(tuple(extent.get(axis, 1) for axis in range(len(shape))))
         if x.shape and before.is_column == (last in axes):  # a column becomes a row, or a row one
-            work[CROSS_LANE] += max(before.registers(), form.registers())
+            work[TURN] += max(before.registers(), form.registers())
         return form._replace(fills_lanes=before.fills_lanes)
 
     def _repeat(self, op: Op, work: Any) -> Form:
@@ -226,7 +229,7 @@ class WorkCounter:
             return Form(out.shape, out.shape[-1] > 1, before.fills_lanes)
         if lanes != out.shape[-1]:
             is_aligned = lanes % LANES == out.shape[-1] % LANES == 0
-            work[VECTOR if is_aligned else CROSS_LANE] += max(self.size(x), self.size(out))
+            work[VECTOR if is_aligned else TURN] += max(self.size(x), self.size(out))
         return None
 
     def _transpose(self, op: Op, work: Any) -> None:
@@ -236,10 +239,10 @@ class WorkCounter:
         if users and all(u.name == "dot_general" and u.inputs[0] is not out for u in users):
             return
         moves_lanes = op.params["permutation"][-1] != len(x.shape) - 1
-        work[CROSS_LANE if moves_lanes else VECTOR] += max(self.size(x), self.size(out))
+        work[TURN if moves_lanes else VECTOR] += max(self.size(x), self.size(out))
 
     def _shuffle(self, op: Op, work: Any) -> None:
-        work[CROSS_LANE] += self.size(op.outputs[0])
+        work[TURN] += self.size(op.outputs[0])
 
     def _rename(self, op: Op, work: Any) -> Form | None:
         before, shape = self.form(op.inputs[0]), op.outputs[0].shape

@@ -168,9 +168,17 @@ def test_vmap_moves_a_shared_block_only_when_it_changes(seed):
     assert traced_traffic(program, shared.array, *batched) == wanted
 
 
+def in_whole_tiles(operand):
+    """XLA may lay any other array out with less padding than a kernel's."""
+    *lead, rows, columns = operand.shape
+    shape = (*lead, 8 * math.ceil(rows / 8), 128 * math.ceil(columns / 128))
+    return dataclasses.replace(operand, shape=shape)
+
+
 @seeds(10)
 def test_an_argument_that_an_output_aliases_is_first_copied(seed):
     _, grid, inputs, outputs = drawn(400 + seed)
+    outputs[0] = in_whole_tiles(outputs[0])
     inputs = [outputs[0], *inputs]
     program = call(grid, inputs, outputs, input_output_aliases={0: 0})
     copy = 2 * padded_bytes(outputs[0].shape, outputs[0].dtype)
@@ -182,6 +190,7 @@ def test_an_argument_that_an_output_aliases_is_first_copied(seed):
 @pytest.mark.parametrize("is_kept", [False, True])
 def test_a_result_that_the_next_kernel_aliases_is_copied_only_if_it_is_kept(seed, is_kept):
     _, grid, inputs, (between, *_) = drawn(500 + seed)
+    between = in_whole_tiles(between)
 
     def program(*arguments):
         first = call(grid, inputs, [between])(*arguments)

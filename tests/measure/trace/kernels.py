@@ -1,0 +1,45 @@
+"""Small kernels whose cost is easy to work out by hand."""
+
+import jax.numpy as jnp
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+from flashlib import measure
+
+MiB = 2**20
+ROWS = measure.shaped(4096, 1024, dtype=jnp.float32)  # 16 MiB
+
+
+def traced(fn, *args, **options):
+    return measure.estimate(fn, *args, using="trace", **options)
+
+
+def by_rows(body, rows=256, buffers=None, **options):
+    """Applies `body` to each block of rows."""
+
+    def kernel(x_ref, out_ref, *_):
+        out_ref[...] = body(x_ref[...]).astype(out_ref.dtype)
+
+    def program(x):
+        mode = buffers and pl.Buffered(buffers)
+        spec = pl.BlockSpec((rows, x.shape[1]), lambda i: (i, 0), pipeline_mode=mode)
+        grid = (x.shape[0] // rows,)
+        return pl.pallas_call(kernel, x, grid=grid, in_specs=[spec], out_specs=spec, **options)(x)
+
+    return program
+
+
+def in_vmem(kernel, steps=1000, shape=(512, 512), dtype=jnp.bfloat16):
+    """A program that runs `kernel(x_ref, out_ref)` again and again on one block, with no DMA."""
+    x = measure.shaped(*shape, dtype=dtype)
+    return pl.pallas_call(kernel, measure.shaped(*shape, dtype=jnp.float32), grid=(steps,)), x
+
+
+def by_hand(kernel):
+    """`kernel(x_hbm, out_ref, buffers, semaphores)` has two buffers of 256 rows, and one step."""
+    return pl.pallas_call(
+        kernel,
+        measure.shaped(256, 1024, dtype=jnp.float32),
+        in_specs=[pl.BlockSpec(memory_space=pl.ANY)],
+        scratch_shapes=[pltpu.VMEM((2, 256, 1024), jnp.float32), pltpu.SemaphoreType.DMA((2,))],
+    )

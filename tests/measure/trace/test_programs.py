@@ -1,0 +1,181 @@
+"""Whole programs: which source answers, plain JAX, and what the trace cannot follow."""
+
+import re
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+from flashlib import measure
+from flashlib.measure import tracing
+from flashlib.measure.trace.kernel import MOST_STEPS
+from tests.measure.trace.kernels import ROWS, MiB, by_rows, traced
+
+SQUARE, PRODUCT = measure.shaped(4096, 4096), 2 * 4096**3
+
+
+@pytest.fixture
+def no_compiler(monkeypatch):
+    monkeypatch.setenv("FLASHLIB_COMPILER", "off")
+
+
+def test_the_first_source_that_has_an_answer_gives_it(no_compiler):
+    new = by_rows(jnp.tanh)
+    assert not measure.estimate(new, ROWS, using="compiler").is_priced
+    assert measure.estimate(new, ROWS) == measure.price(new, ROWS) == traced(new, ROWS)
+    assert measure.estimate(jnp.matmul, SQUARE, SQUARE).recorded
+    assert traced(jnp.matmul, SQUARE, SQUARE).is_traced
+
+
+def test_every_traced_figure_says_that_it_is_one():
+    reading = traced(by_rows(jnp.tanh), ROWS)
+    figures = [x for x in vars(reading).values() if isinstance(x, measure.Quantity)]
+    assert len(figures) == 5
+    assert all(x.label == "estimated" and x.method.startswith("the trace") for x in figures)
+    assert repr(reading).count("compiled") == repr(reading).count("not compiled") == 1
+
+
+def test_the_readmes_example_prints_a_time(no_compiler, capsys):
+    readme = (Path(__file__).parents[3] / "README.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", readme, re.S)[1], {})
+    assert re.search(r"time +[\d.]+ ms  estimated: the trace", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("call", [measure.estimate, measure.price, measure.units_in_use])
+def test_an_unknown_source_is_refused(call):
+    with pytest.raises(ValueError, match="pass 'compiler', 'trace' or None"):
+        call(jnp.negative, SQUARE, using="jaxpr")
+
+
+def test_an_illegal_block_gets_jaxs_own_error():
+    failure = traced(by_rows(jnp.tanh, rows=4), ROWS).failure
+    assert failure.kind == "refused" and "divisible by 8" in failure.message
+
+
+def test_a_hidden_interpreter_is_refused():
+    with pytest.raises(ValueError, match="interpret=True"):
+        traced(jax.jit(by_rows(jnp.tanh, interpret=True)), ROWS)
+
+
+def growing_loops(x):
+    return lax.map(lambda n: lax.fori_loop(0, n, lambda _, y: y @ x, x).sum(), jnp.arange(4))
+
+
+def every_other_turn(x):
+    return lax.fori_loop(0, 5, lambda n, y: lax.cond(n % 2 == 0, lambda: y @ x, lambda: y), x)
+
+
+@pytest.mark.parametrize(
+    ("fn", "products"),
+    [
+        (lambda x: x @ x, 1),
+        (lambda x: lax.fori_loop(0, 7, lambda _, y: y @ x, x), 7),
+        (lambda x: lax.map(lambda row: row @ x, x), 1),
+        (jax.grad(lambda x: jnp.tanh(x @ x).sum()), 3),
+        (growing_loops, 0 + 1 + 2 + 3),
+        (every_other_turn, 3),
+    ],
+)
+def test_plain_jax_gets_its_flops_and_a_roofline_with_no_formula(fn, products):
+    reading = traced(fn, SQUARE)
+    assert reading.flops == products * PRODUCT and not reading.are_flops_a_bound
+    assert reading.time.is_bound
+    assert reading.time.value == pytest.approx(reading.flops / measure.CHIPS["v5e"].peak_flops)
+
+
+@pytest.mark.parametrize(
+    ("fn", "cause"),
+    [
+        (lambda x: lax.while_loop(lambda y: y.sum() > 0, lambda y: y @ y, x @ x), "a loop"),
+        (lambda x: lax.cond(x[0, 0] > 0, lambda: x @ x @ x, lambda: x @ x), "a branch"),
+        (lambda x: lax.conv((x @ x)[None, None], x[None, None, :3, :3], (1, 1), "SAME"), "conv"),
+    ],
+)
+def test_what_plain_jax_leaves_unsure_gives_a_marked_bound(fn, cause):
+    reading = traced(fn, SQUARE)
+    assert reading.flops == PRODUCT and reading.are_flops_a_bound and cause in reading.note
+
+
+def test_the_bound_on_traffic_counts_only_what_is_read():
+    assert traced(lambda x, unused: -x[:128], SQUARE, SQUARE).traffic.value == 2 * MiB
+
+
+def test_an_operation_of_unknown_cost_costs_only_the_time():
+    reading = traced(by_rows(jnp.sin), ROWS)
+    assert reading.time is None and "`sin`" in reading.note
+    assert (reading.traffic.value, reading.vmem.value, reading.flops) == (32 * MiB, 4 * MiB, 0)
+
+
+def test_a_branch_on_data_costs_the_time_and_the_flops():
+    reading = traced(by_rows(lambda x: lax.cond(x.sum() > 0, lambda: x, lambda: -x)), ROWS)
+    assert reading.time is None and reading.flops is None and "a branch" in reading.note
+    assert reading.traffic.value == 32 * MiB
+
+
+def gather(order, x):
+    spec = pltpu.PrefetchScalarGridSpec(
+        num_scalar_prefetch=1,
+        grid=(16,),
+        in_specs=[pl.BlockSpec((256, 1024), lambda i, order: (order[i], 0))],
+        out_specs=pl.BlockSpec((256, 1024), lambda i, order: (i, 0)),
+    )
+    return pl.pallas_call(lambda _, x, out: out.set(x[...]), x, grid_spec=spec)(order, x)
+
+
+def test_a_table_that_is_not_given_costs_the_traffic_and_the_time():
+    reading = traced(gather, measure.shaped(16, dtype=jnp.int32), ROWS)
+    assert reading.traffic is None and reading.time is None and "an index map" in reading.note
+    assert reading.footprint and reading.vmem
+
+
+def test_a_table_may_come_from_a_loop_or_from_a_very_long_chain():
+    def program(order, x):
+        order = lax.fori_loop(0, 3, lambda _, order: order // 2, order)
+        for _ in range(600):
+            order = order + 0
+        return gather(order, x)
+
+    reading = traced(program, np.arange(16, dtype=np.int32), ROWS)
+    assert reading.traffic.value == pytest.approx((2 + 16) * MiB, rel=1e-3)
+
+
+def test_a_kernel_in_a_loop_is_followed_with_each_turns_table():
+    orders = np.array([range(16), [0] * 16], np.int32)
+    reading = traced(lambda o, x: lax.map(lambda order: gather(order, x).sum(), o), orders, ROWS)
+    written_and_summed = 2 * 2 * 16
+    assert reading.traffic.value == pytest.approx((16 + 1 + written_and_summed) * MiB, rel=1e-3)
+
+
+def test_a_loop_updates_its_result_in_place():
+    def double(x):
+        def turn(n, y):
+            block = by_rows(jnp.negative)(lax.dynamic_slice_in_dim(x, 1024 * n, 1024))
+            return lax.dynamic_update_slice_in_dim(y, block, 1024 * n, 0)
+
+        return lax.fori_loop(0, 4, turn, jnp.zeros_like(x))
+
+    zeroed, sliced, in_the_kernel, placed = 16, 32, 32, 32
+    assert traced(double, ROWS).traffic.value == (zeroed + sliced + in_the_kernel + placed) * MiB
+
+
+def test_a_grid_past_the_limit_is_not_walked():
+    x = measure.shaped(8, 128)
+    program = pl.pallas_call(lambda x, out: out.set(x[...]), x, grid=(2**15, 2**15, 2**15))
+    reading = traced(program, x)
+    assert not (reading.time or reading.traffic) and f"at most {MOST_STEPS:,}" in reading.note
+
+
+def test_an_array_that_xla_may_keep_in_vmem_gets_a_note():
+    assert not traced(by_rows(jnp.tanh), ROWS).note
+    assert "32 MiB of the traffic" in traced(lambda x: -by_rows(jnp.tanh)(x), ROWS).note
+
+
+def test_a_trace_that_we_cannot_read_is_no_crash_and_no_verdict(monkeypatch):
+    monkeypatch.setattr(tracing, "read_trace", lambda *_: {}["grid_mapping"])
+    reading = traced(jnp.negative, SQUARE)
+    assert not reading.is_priced and "grid_mapping" in reading.failure.message
