@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from jaxtyping import Float
 
 from flashlib.measure.activity import Activity
 from flashlib.measure.trace.cores import UNITS, Core
@@ -29,9 +30,16 @@ def activity_between(
             busy[unit] += np.diff(np.interp(edges, (begins, ends), (0, seconds)))
     width = (end - start) / slices
     shares = {
-        unit: np.minimum(100 * x / width, 100).round().astype(int) for unit, x in busy.items()
+        unit: (100 * _queued(x, width) / width).round().astype(int) for unit, x in busy.items()
     }
     return TracedActivity(width, {unit: x.tolist() for unit, x in shares.items()})
+
+
+def _queued(asked: Float[np.ndarray, " slices"], width: float) -> Float[np.ndarray, " slices"]:
+    """What a unit does in each slice, if work that does not fit waits for the next."""
+    elapsed = width * np.arange(1, len(asked) + 1)
+    idle = np.maximum.accumulate(np.maximum(elapsed - np.cumsum(asked), 0))
+    return np.diff(elapsed - idle, prepend=0)
 
 
 def _spans(kernel: Kernel, timing: Timing, core: Core, start: float, end: float) -> Iterator[_Span]:
@@ -44,8 +52,13 @@ def _spans(kernel: Kernel, timing: Timing, core: Core, start: float, end: float)
     starts = timing.starts
     shown = np.flatnonzero((starts + timing.lengths > start) & (starts < end)).tolist()
     for step in shown:
-        yield dma(at := starts[step] + core.dma_latency, at + timing.copying[step])
-    now = {step: starts[step] + core.step_cycles / core.hertz for step in shown}
+        first, last = starts[step], starts[step] + timing.lengths[step]
+        yield dma(first + core.dma_latency, first + timing.before[step])
+        yield dma(at := first + timing.before[step] + core.dma_latency, at + timing.copying[step])
+        yield dma(last - timing.after[step] + core.dma_latency, last)
+    now = {
+        step: starts[step] + timing.before[step] + core.step_cycles / core.hertz for step in shown
+    }
     for order, event in enumerate(kernel.events):
         for step in np.intersect1d(event.steps, shown, assume_unique=True).tolist():
             if not isinstance(event, Visit):
@@ -69,6 +82,7 @@ def busy_seconds(kernel: Kernel, timing: Timing, core: Core) -> dict[str, float]
     for run, count in visits.items():
         for slot in timing.schedules[run].slots:
             busy[slot.unit] += count * slot.busy / core.hertz
-    at_the_ends = timing.first_fetch - core.launch + timing.last_write
+    waits = [[timing.first_fetch - core.launch, timing.last_write], timing.before, timing.after]
+    unhidden = float(np.maximum(np.concatenate(waits) - core.dma_latency, 0).sum())
     by_hand = sum(ends - begins for begins, ends in timing.transfers)
-    return busy | {DMA: at_the_ends + float(timing.copying.sum()) + by_hand}
+    return busy | {DMA: unhidden + float(timing.copying.sum()) + by_hand}

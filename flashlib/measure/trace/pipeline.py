@@ -50,6 +50,8 @@ class Timing:
     last_write: float
     computing: Seconds
     copying: Seconds  # the DMAs that run beside each step, without their latency
+    before: Seconds  # the wait for blocks that have no second buffer, as is `after`
+    after: Seconds
     lengths: Seconds
     transfers: list[tuple[float, float]]  # when each copy that is made by hand starts and ends
     waits: dict[tuple[int, int], float]  # for those copies, by step and by place among the events
@@ -84,11 +86,14 @@ def time_kernel(demand: Demand, core: Core) -> Timing:
     copying = np.zeros_like(computing)
     copying[:-1] += fetch[1:]
     copying[1:] += write[:-1]
-    alone = core.transfer_seconds(demand.fetched_alone, demand.written_alone)
-    lengths = np.maximum(computing, with_latency(copying)) + with_latency(alone)
+    before = with_latency(core.transfer_seconds(demand.fetched_alone, 0))
+    after = with_latency(core.transfer_seconds(0, demand.written_alone))
+    lengths = before + np.maximum(computing, with_latency(copying)) + after
     first_fetch = core.launch + float(with_latency(fetch[:1]).sum())
     last_write = float(with_latency(write[-1:]).sum())
-    timing = Timing(schedules, first_fetch, last_write, computing, copying + alone, lengths, [], {})
+    timing = Timing(
+        schedules, first_fetch, last_write, computing, copying, before, after, lengths, [], {}
+    )
     _wait_for(copies, timing, core)
     return timing
 
@@ -116,7 +121,8 @@ def _compute(
 def _wait_for(copies: list[ManualCopy], timing: Timing, core: Core) -> None:
     """Lengthens the steps that wait for a copy of their own. HBM serves one copy at a time."""
     in_flight = collections.defaultdict[int, collections.deque[list[float]]](collections.deque)
-    starts, slack = timing.starts, timing.lengths - timing.computing
+    unhidden = timing.before + timing.computing + timing.after
+    starts, slack = timing.starts + timing.before, timing.lengths - unhidden
     step, delay, waited, hbm_free_at = -1, 0.0, 0.0, 0.0
     for copy in copies:
         if copy.step != step:
@@ -131,7 +137,7 @@ def _wait_for(copies: list[ManualCopy], timing: Timing, core: Core) -> None:
         elif (wait := _arrival(in_flight[copy.semaphore], copy.size) - now) > 0:
             waited += wait
             timing.waits[step, copy.order] = wait
-            timing.lengths[step] = timing.computing[step] + max(slack[step], waited)
+            timing.lengths[step] = unhidden[step] + max(slack[step], waited)
 
 
 def _arrival(in_flight: collections.deque[list[float]], size: float) -> float:

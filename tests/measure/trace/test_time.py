@@ -115,6 +115,24 @@ def test_the_timeline_adds_up_to_the_work():
     assert busy["DMA"] == pytest.approx(MiB / 2 / 751e9 + MiB / 655e9, rel=0.05)
 
 
+def test_with_one_buffer_the_timeline_shows_the_work_between_the_copies():
+    program, x = in_vmem(lambda x, out: out.set(dot(x[...], x[...])), steps=1)
+    busy = measure.units_in_use(program, x, using="trace").busy
+    copying, multiplying = (np.flatnonzero(busy[unit]) for unit in ("DMA", "MXU"))
+    assert not set(copying) & set(multiplying)
+    assert copying[0] < multiplying[0] < multiplying[-1] < copying[-1]
+
+
+def test_work_that_overlaps_on_one_unit_is_all_shown():
+    def kernel(x, out):
+        out[...] = sum(dot(x[...], x[...] + n) for n in range(4))
+
+    program, x = in_vmem(kernel, steps=3)
+    activity = measure.units_in_use(program, x, using="trace")
+    shown = sum(activity.busy["MXU"]) / 100 * activity.slice_seconds
+    assert shown == pytest.approx(12 * 2 * 512**3 / V5E.peak_flops, rel=0.02)
+
+
 @pytest.fixture(scope="module")
 def on_a_v5e():
     """Each real run's seconds, and ours."""
