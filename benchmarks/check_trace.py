@@ -107,8 +107,8 @@ def record() -> None:
             excess = ours.traffic.value - report.traffic
             exact.append(abs(excess) <= 0.001 * report.traffic)
             if not exact[-1]:
-                why = "an operand in VMEM" if 0 < excess <= traced.cost.avoidable else "UNEXPLAINED"
-                print(f"  traffic {excess / report.traffic:+.1%} ({why}): {about}")
+                over, avoidable = excess / report.traffic, traced.cost.avoidable / report.traffic
+                print(f"  traffic {over:+.2%}, and {avoidable:.2%} may stay in VMEM: {about}")
     for memory, rights in verdicts.items():
         print(f"{memory} verdicts: {sum(rights)} of {len(rights)} right")
     print(f"traffic of forward programs: {sum(exact)} of {len(exact)} within 0.1%")

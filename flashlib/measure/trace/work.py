@@ -232,14 +232,16 @@ class WorkCounter:
             work[VECTOR if is_aligned else TURN] += max(self.size(x), self.size(out))
         return None
 
-    def _transpose(self, op: Op, work: Any) -> None:
+    def _transpose(self, op: Op, work: Any) -> Form | None:
         (x,), (out,) = op.inputs, op.outputs
         users = self.users[out]
         # The MXU can turn its weights as it takes them.
         if users and all(u.name == "dot_general" and u.inputs[0] is not out for u in users):
-            return
+            return None
         moves_lanes = op.params["permutation"][-1] != len(x.shape) - 1
         work[TURN if moves_lanes else VECTOR] += max(self.size(x), self.size(out))
+        # A row repeats down its register at no cost, so once turned it fills every lane.
+        return Form(out.shape) if moves_lanes and out.shape[-1] == 1 else None
 
     def _shuffle(self, op: Op, work: Any) -> None:
         work[TURN] += self.size(op.outputs[0])
