@@ -13,15 +13,16 @@ FITTED = Path(__file__).parents[1] / "data" / "fitted.json"  # by benchmarks/fit
 MXU, VECTOR, EXP, CROSS_LANE, LOAD, STORE = UNITS = (
     *("MXU", "vector unit", "exp unit", "cross-lane unit", "VMEM loads", "VMEM stores"),
 )
-# An instruction's kind is its unit, but for two that take the cross-lane unit longer than a sum.
-TURN, SPREAD = "a register transposed or rotated", "a column copied into every lane"
-UNIT_OF = {unit: unit for unit in UNITS} | {TURN: CROSS_LANE, SPREAD: CROSS_LANE}
+# An instruction's kind is its unit, but for one that is far slower than the unit's others.
+SPREAD = "a column copied into every lane"
+UNIT_OF = {unit: unit for unit in UNITS} | {SPREAD: CROSS_LANE}
 
 # These were measured on a v5e, or follow from its slots. We assume them of a v6e too.
 LATENCY = {MXU: 123, VECTOR: 2, EXP: 6, CROSS_LANE: 107, LOAD: 0, STORE: 0}  # cycles
 WEIGHT_CYCLES = 4  # for an MXU to take a register of weights; twice that if it must turn them
 READ_SHARE, WRITE_SHARE = 751 / 820, 655 / 820  # of the HBM's nominal rate
-_CYCLES = {MXU: 1 / 4, EXP: 1, CROSS_LANE: 1 / 3, TURN: 8 / 3, LOAD: 1 / 3, STORE: 1}
+# Each of the three cross-lane units takes a register's eight rows one at a time.
+_CYCLES = {MXU: 1 / 4, EXP: 1, CROSS_LANE: 8 / 3, LOAD: 1 / 3, STORE: 1}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,6 @@ from flashlib.measure.trace.cores import (
     MXU,
     SPREAD,
     STORE,
-    TURN,
     VECTOR,
     WEIGHT_CYCLES,
     Core,
@@ -59,7 +58,6 @@ class Form(NamedTuple):
 class Task:
     op: Op
     work: collections.Counter[str]  # instructions of each kind; for the MXUs, rows
-    size: int  # registers of results
 
 
 def depth_of(matmul: Op) -> int:
@@ -91,7 +89,7 @@ class WorkCounter:
         work = collections.Counter[str]()
         if form := self._rule(op)(op, work):
             self.forms[op.outputs[0]] = form
-        return Task(op, work, 0 if op.name == "swap" else sum(map(self.size, op.outputs)))
+        return Task(op, work)
 
     def _rule(self, op: Op) -> Callable[[Op, Any], Form | None]:
         is_whole_division = op.name in ("div", "rem") and op.inputs[0].aval.dtype.kind in "iu"
@@ -178,16 +176,21 @@ class WorkCounter:
         rows, columns = (math.prod(x.shape) // (depth * count) for x in (left, right))
         side = self.core.mxu_side
         deep, wide = math.ceil(depth / side), math.ceil(columns / side)
-        is_turned = right.shape and op.params["dimension_numbers"][0][1] == (len(right.shape) - 1,)
-        weights = registers((min(depth, side), min(columns, side)), 16)
-        loading = weights * WEIGHT_CYCLES * (2 if is_turned else 1)
         precision = op.params["precision"]
         passes: float = _PASSES.get(precision[0] if isinstance(precision, tuple) else precision, 1)
         passes = passes if _width(left) == 32 else min(1, _width(left) / 16)
-        work[MXU] += count * deep * wide * max(rows * passes, loading)
+        work[MXU] += count * deep * wide * max(rows * passes, self._loading(op))
         work[VECTOR] += (deep - 1) * registers(op.outputs[0].shape)
         if inner != (len(left.shape) - 1,):
-            work[TURN] += self.size(left)
+            work[CROSS_LANE] += self.size(left)
+
+    def _loading(self, matmul: Op) -> int:
+        """The cycles that an MXU needs to take one tile of the right operand."""
+        right, ((_, inner), (_, batch)) = matmul.inputs[1], matmul.params["dimension_numbers"]
+        columns = math.prod(n for axis, n in enumerate(right.shape) if axis not in (*inner, *batch))
+        tile = [min(size, self.core.mxu_side) for size in (depth_of(matmul), columns)]
+        is_turned = inner == (len(right.shape) - 1,)
+        return registers(tile, 16) * WEIGHT_CYCLES * (2 if is_turned else 1)
 
     def _load(self, op: Op, work: Any) -> None:
         work[LOAD] += self.size(op.outputs[0])
@@ -211,7 +214,7 @@ class WorkCounter:
         extent = dict(zip(axes, before.extent, strict=True))
         form = Form(tuple(extent.get(axis, 1) for axis in range(len(shape))))
         if x.shape and before.is_column == (last in axes):  # a column becomes a row, or a row one
-            work[TURN] += max(before.registers(), form.registers())
+            work[CROSS_LANE] += max(before.registers(), form.registers())
         return form._replace(fills_lanes=before.fills_lanes)
 
     def _repeat(self, op: Op, work: Any) -> Form:
@@ -229,7 +232,7 @@ class WorkCounter:
             return Form(out.shape, out.shape[-1] > 1, before.fills_lanes)
         if lanes != out.shape[-1]:
             is_aligned = lanes % LANES == out.shape[-1] % LANES == 0
-            work[VECTOR if is_aligned else TURN] += max(self.size(x), self.size(out))
+            work[VECTOR if is_aligned else CROSS_LANE] += max(self.size(x), self.size(out))
         return None
 
     def _transpose(self, op: Op, work: Any) -> Form | None:
@@ -239,12 +242,12 @@ class WorkCounter:
         if users and all(u.name == "dot_general" and u.inputs[0] is not out for u in users):
             return None
         moves_lanes = op.params["permutation"][-1] != len(x.shape) - 1
-        work[TURN if moves_lanes else VECTOR] += max(self.size(x), self.size(out))
+        work[CROSS_LANE if moves_lanes else VECTOR] += max(self.size(x), self.size(out))
         # A row repeats down its register at no cost, so once turned it fills every lane.
         return Form(out.shape) if moves_lanes and out.shape[-1] == 1 else None
 
     def _shuffle(self, op: Op, work: Any) -> None:
-        work[TURN] += self.size(op.outputs[0])
+        work[CROSS_LANE] += self.size(op.outputs[0])
 
     def _rename(self, op: Op, work: Any) -> Form | None:
         before, shape = self.form(op.inputs[0]), op.outputs[0].shape
