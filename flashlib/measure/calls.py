@@ -33,8 +33,8 @@ def check_arrays(args: Sequence[Any]) -> None:
     for position, x in enumerate(args, start=1):
         if not isinstance(x, jax.ShapeDtypeStruct | jax.Array | np.ndarray):
             raise TypeError(
-                f"argument {position} is a {type(x).__name__}; pass arrays or measure.shaped(...), "
-                "and bind anything else with functools.partial"
+                f"argument {position} is of type {type(x).__name__}; pass arrays or "
+                "measure.shaped(...), and bind anything else with functools.partial"
             )
 
 

@@ -126,7 +126,7 @@ CASES = {
     "cross-lane unit": (blockwise((512, 512), repeated(jnp.transpose, 101)), SQUARE),
     "data flow": (blockwise((8, 128), repeated(normalised, 100)), SQUARE),
     "idle fetches": (CAUSAL, HEAD, HEAD, HEAD),
-    "idle steps": (blockwise((512, 512), grid=(50_000,), **ONE_STEP_WORKS), SQUARE),
+    "idle steps": (blockwise((512, 512), grid=(50_000,), **ONE_STEP_WORKS), f32(512, 512)),
     "DMA waits": (by_hand, f32(8192, 1024)),
     "launch": (whole, f32(8, 128)),
     "VMEM": (whole, SQUARE),
@@ -140,8 +140,8 @@ def test_each_bottleneck_is_named(kind):
 
 
 def test_an_array_that_is_read_again_and_again_is_named():
-    rereads = blockwise((512, 2048), grid=(6, 4), index_map=lambda _, i: (i, 0))
-    assert "_ref crosses 6 times" in str(bottleneck_of(scan(rereads, SQUARE, vmem_mib=32)))
+    matrix = f32(3072, 3072)
+    assert "_ref crosses 6 times" in str(bottleneck_of(scan(matmul(512), matrix, matrix)))
 
 
 def add_all(*arrays):

@@ -203,7 +203,7 @@ def test_a_compiler_that_does_not_start_leaves_the_record_and_the_trace(monkeypa
 def test_bad_arguments_are_named():
     with pytest.raises(ValueError, match=r"chip='v9'.*v5e or v6e"):
         measure.estimate(jnp.exp, SQUARE, chip="v9")
-    with pytest.raises(TypeError, match="argument 3 is a int"):
+    with pytest.raises(TypeError, match="argument 3 is of type int"):
         measure.estimate(pallas_matmul, SQUARE, SQUARE, 512)
     with pytest.raises(TypeError, match="pass the function itself"):
         measure.estimate(jnp.ones(3))

@@ -119,11 +119,11 @@ def _grid(sheet: Axes, x: float, y: float, scan: Scan, step: int) -> None:
     for axis, direction in zip(axes[::-1], (1, 0), strict=False):
         first = at[axis] // MOST_CELLS * MOST_CELLS
         parts[axis], here[direction] = slice(first, first + MOST_CELLS), at[axis] - first
-        names[axis] = "↓→"[direction]
+        names[axis] = ":"
     cells = np.atleast_2d(scan.efforts.reshape(grid)[tuple(parts)])
-    shown = f"those at {_tuple(names)}" if len(grid) > len(axes) else ""
+    shown = f"only {_tuple(names)} shown" if len(grid) > len(axes) else ""
     if any(grid[axis] > MOST_CELLS for axis in axes):
-        shown = f"some of {shown or 'them'}"
+        shown = "only some shown"
     _title(sheet, x, y, GRID_WIDTH, f"grid {_tuple(grid)}", "each cell is a step", shown)
 
     rows, columns = cells.shape

@@ -8,6 +8,7 @@ from flashlib.classroom.inspecting.scan import Effort, Scan
 from flashlib.measure import format_bytes, format_seconds
 from flashlib.measure.trace.activity import DMA
 from flashlib.measure.trace.cores import CROSS_LANE, EXP, LOAD, MXU, STORE, VECTOR
+from flashlib.measure.trace.faults import faults_of
 from flashlib.measure.trace.kernel import Track
 from flashlib.measure.trace.pipeline import Timing
 
@@ -20,7 +21,7 @@ SHORT_STEP = 1e-6
 SHORT_KERNEL = 5e-6  # a few times the cost of the launch
 
 _CURES = {
-    MXU: "skip tiles that are not needed, and give it bf16 matrices that fill its width",
+    MXU: "little is left to gain but by multiplying less, as by skipping any tiles not needed",
     VECTOR: "do fewer operations on each element, or move some to a smaller array",
     EXP: "use fewer exponentials, logarithms and divisions, or apply them to a smaller array",
     CROSS_LANE: "reduce and transpose less often, as by summing along the lanes once, at the end",
@@ -33,7 +34,7 @@ class Bottleneck(NamedTuple):
     """`kind` is for code to test.
 
     It is a unit's name, such as "MXU", or "VMEM", "HBM rate", "small steps", "idle fetches",
-    "idle steps", "DMA waits", "data flow", "launch" or "unknown".
+    "idle steps", "DMA waits", "data flow", "launch", "fault" or "unknown".
     """
 
     kind: str
@@ -45,6 +46,8 @@ class Bottleneck(NamedTuple):
 
 
 def bottleneck_of(scan: Scan) -> Bottleneck:
+    if scan.kernel.steps and (fault := next(faults_of(scan.kernel), None)):
+        return Bottleneck("fault", "The kernel looks wrong", f"it {fault}")
     if not scan.vmem.fits:
         return _out_of_vmem(scan)
     if not (timing := scan.timing):

@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Any
 
-from flashlib.measure.chips import CHIPS, Chip, MiB
+from flashlib.measure.chips import CHIPS, Chip
 from flashlib.measure.reading import TRACE, Failure, Quantity, Reading, Work, format_bytes
 from flashlib.measure.report import Request
-from flashlib.measure.trace.cores import core_of
 from flashlib.measure.trace.cost import Cost
+from flashlib.measure.trace.faults import faults_of
 from flashlib.measure.trace.flattening import Value, flatten
 from flashlib.measure.trace.footprint import Footprint, footprint_of, usable_hbm
 from flashlib.measure.trace.fusing import compact_bytes, fuse
@@ -42,9 +42,8 @@ def read_trace(jaxpr: Any, request: Request) -> Traced:
     adder = Adder(chip, program)
     # A chip's share of a table is not the table.
     cost = adder.cost(program, Known(body, request.tables if request.chips == 1 else []))
-    allowance = request.vmem_mib * MiB if request.vmem_mib else chip.kernel_vmem_bytes
     kernels = list(adder.kernels.values())
-    vmem = [vmem_of(kernel, core_of(chip.name), allowance) for kernel in kernels]
+    vmem = [vmem_of(kernel, chip, request.vmem_mib) for kernel in kernels]
     return Traced(chip, request.chips, footprint_of(program, chip), cost, kernels, vmem)
 
 
@@ -58,7 +57,7 @@ def reading_of(traced: Traced, work: Work | None) -> Reading:
     return Reading(
         traced.chip.name,
         footprint=_bytes(sum(traced.footprint), "arguments, results and temporaries"),
-        temporaries=_bytes(traced.footprint.temporaries, "intermediate results too large for VMEM"),
+        temporaries=_bytes(traced.footprint.temporaries, "set aside for intermediate results"),
         traffic=traffic if is_one_chip else None,
         time=time if is_one_chip else None,
         vmem=_bytes(most_vmem, "blocks, scratch and live values") if most_vmem else None,
@@ -95,7 +94,8 @@ def _roofline(traced: Traced, work: Work | None) -> tuple[Quantity, Quantity]:
 
 
 def _notes(traced: Traced) -> list[str]:
-    cost, notes = traced.cost, []
+    cost = traced.cost
+    notes = [f"Take care: {k.name} {fault}." for k in traced.kernels for fault in faults_of(k)]
     if traced.chips == 1 and (cause := cost.hides_traffic or cost.hides_time):
         lost = "traffic and no time" if cost.hides_traffic else "time"
         notes.append(f"No {lost}, since a kernel has {cause}.")

@@ -80,6 +80,7 @@ class Kernel:
     windows: list[Window]
     scratch: list[tuple[str, Value]]
     vmem_limit: int | None  # if the kernel sets its own
+    aliased: set[int]  # the positions of outputs that take an input's place
     table_bytes: int = 0
     grid: tuple[int, ...] = ()
     tracks: list[Track] = dataclasses.field(default_factory=list)
@@ -131,6 +132,7 @@ def follow_kernel(call: Op, operands: Sequence[Any], in_vmem: Container[int] = (
         windows,
         [*scratch, *(("scoped", ref) for ref in scoped)],
         getattr(call.params["compiler_params"], "vmem_limit_bytes", None),
+        {len(call.inputs) + output for _, output in call.params["input_output_aliases"]},
         sum(stored_bytes(ref.shape, ref.aval.dtype) for ref in body.inputs[:first]),
     )
     try:
@@ -176,11 +178,21 @@ def _track(window: Window, grid: tuple[int, ...], operands: Sequence[Any]) -> Tr
     if len(index) != len(window.block):
         raise UnpriceableError(f"blocks of {window.name} whose size changes from step to step")
     starts = []
-    for at, size, kind in zip(index, window.block, window.mapping.block_shape, strict=True):
+    axes = zip(index, window.block, window.shape, window.mapping.block_shape, strict=True)
+    for at, size, end, kind in axes:
         if at is None:
             raise UnpriceableError(
                 f"an index map, {window.name}'s, on values that the trace does not have"
             )
         at = at.astype(np.int64)
-        starts.append(at - kind.padding[0] if isinstance(kind, pl.Element) else at * size)
+        if isinstance(kind, pl.Element):
+            starts.append(at - kind.padding[0])
+        elif at.min() < 0 or at.max() * size >= end:
+            raise UnpriceableError(
+                f"an index map, {window.name}'s, that leaves its array: it reaches block "
+                f"{at.min() if at.min() < 0 else at.max():,} of {math.ceil(end / size):,}. "
+                "An index counts blocks from 0, not elements; check it, and the grid's size"
+            )
+        else:
+            starts.append(at * size)
     return Track(window, grid, starts)

@@ -5,7 +5,8 @@ import dataclasses
 import itertools
 from typing import Literal, NamedTuple
 
-from flashlib.measure.trace.cores import Core
+from flashlib.measure.chips import Chip, MiB
+from flashlib.measure.trace.cores import core_of
 from flashlib.measure.trace.flattening import Body, UnpriceableError, Value
 from flashlib.measure.trace.kernel import Kernel
 from flashlib.measure.trace.sizes import REGISTER_BYTES, stored_bytes
@@ -44,8 +45,9 @@ class Vmem:
         return counted <= self.allowance and abs(self.total - self.allowance) < DOUBT * self.total
 
 
-def vmem_of(kernel: Kernel, core: Core, allowance: int) -> Vmem:
-    """`allowance` holds unless the kernel sets its own."""
+def vmem_of(kernel: Kernel, chip: Chip, vmem_mib: int | None) -> Vmem:
+    """The allowance is the kernel's own, or else the caller's, or else the chip's default."""
+    asked = kernel.vmem_limit or (vmem_mib * MiB if vmem_mib else chip.kernel_vmem_bytes)
     parts = [
         Part(w.name, "output" if w.is_output else "input", w.bytes_of(w.block), w.buffers)
         for w in kernel.windows
@@ -56,9 +58,9 @@ def vmem_of(kernel: Kernel, core: Core, allowance: int) -> Vmem:
         for name, ref in kernel.scratch
         if ref.space == "vmem"
     ]
-    live = _most_live(kernel.body, WorkCounter(core, kernel.body.every_op()))
+    live = _most_live(kernel.body, WorkCounter(core_of(chip.name), kernel.body.every_op()))
     parts.append(Part("live values", "values", live * REGISTER_BYTES if live > REGISTERS else 0))
-    return Vmem(parts, kernel.vmem_limit or allowance)
+    return Vmem(parts, min(asked, chip.vmem_bytes))
 
 
 def _most_live(body: Body, counter: WorkCounter) -> int:

@@ -12,6 +12,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 from flashlib import measure
+from flashlib.classroom import xray
 from flashlib.measure import tracing
 from flashlib.measure.trace.kernel import MOST_STEPS
 from tests.measure.trace.kernels import ROWS, MiB, by_rows, traced
@@ -179,3 +180,39 @@ def test_a_trace_that_we_cannot_read_is_no_crash_and_no_verdict(monkeypatch):
     monkeypatch.setattr(tracing, "read_trace", lambda *_: {}["grid_mapping"])
     reading = traced(jnp.negative, SQUARE)
     assert not reading.is_priced and "grid_mapping" in reading.failure.message
+
+
+def copying(index_map, steps=16, kernel=lambda x_ref, out_ref: out_ref.set(x_ref[...])):
+    spec = pl.BlockSpec((256, 1024), index_map)
+    return pl.pallas_call(kernel, ROWS, grid=(steps,), in_specs=[spec], out_specs=spec)
+
+
+@pytest.mark.parametrize(
+    ("program", "block"),
+    [
+        (copying(lambda i: (256 * i, 0)), "3,840"),
+        (copying(lambda i: (i, 0), steps=17), "16"),
+        (copying(lambda i: (i - 1, 0)), "-1"),
+    ],
+)
+def test_an_index_map_that_leaves_its_array_does_not_pass_for_a_speed_up(program, block):
+    reading = traced(program, ROWS)
+    assert not (reading.time or reading.traffic) and f"block {block} of 16" in reading.note
+
+
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [
+        (copying(lambda i: (i, 0), kernel=lambda x_ref, out_ref: None), "never writes out_ref"),
+        (copying(lambda i: (i, 0), steps=15), "only 15 of the 16 blocks of out_ref"),
+        (copying(lambda i: (i % 16, 0), steps=32), "comes back to a block of out_ref"),
+        (copying(lambda i: (i, 0), steps=0), "a grid of no steps"),
+    ],
+)
+def test_an_output_that_is_left_wrong_gets_a_warning(program, words):
+    assert words in traced(program, ROWS).note
+    assert words in str(xray(program, ROWS).bottleneck)
+
+
+def test_a_block_that_is_held_for_several_steps_gets_no_warning():
+    assert not traced(copying(lambda i: (i // 2, 0), steps=32), ROWS).note
