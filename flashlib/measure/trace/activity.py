@@ -82,7 +82,7 @@ def busy_seconds(kernel: Kernel, timing: Timing, core: Core) -> dict[str, float]
     for run, count in visits.items():
         for slot in timing.schedules[run].slots:
             busy[slot.unit] += count * slot.busy / core.hertz
-    waits = [[timing.first_fetch - core.launch, timing.last_write], timing.before, timing.after]
-    unhidden = float(np.maximum(np.concatenate(waits) - core.dma_latency, 0).sum())
+    waits = np.r_[timing.first_fetch - core.launch, timing.last_write, timing.before, timing.after]
+    unhidden = float(np.maximum(waits - core.dma_latency, 0).sum())
     by_hand = sum(ends - begins for begins, ends in timing.transfers)
     return busy | {DMA: unhidden + float(timing.copying.sum()) + by_hand}
