@@ -181,9 +181,12 @@ def test_a_table_names_its_source_and_warns_of_two():
     assert f"(lowered, not compiled): pallas. {TWO_SOURCES}" in mixed
 
 
-@pytest.mark.parametrize(("gib", "fits"), [(7.75, True), (8, False)])
+@pytest.mark.parametrize(("gib", "fits"), [(3.75, True), (4, False)])
 def test_a_table_says_when_a_verdict_is_too_close_to_call(gib, fits):
-    reading = measure.estimate(jnp.exp, shaped(int(gib * 2**19), 1024), using="trace")
+    def four_arrays(x):
+        return jnp.sort(x, axis=0) + jnp.sort(x, axis=1)
+
+    reading = measure.estimate(four_arrays, shaped(int(gib * 2**19), 1024), using="trace")
     assert (reading.failure is None) == fits
     caption = comparison_table([measure.Row("naive", Workload(512), reading)]).caption
     assert "On naive: Whether it fits in HBM is too close to call." in caption

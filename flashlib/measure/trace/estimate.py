@@ -16,7 +16,8 @@ from flashlib.measure.trace.known import Known
 from flashlib.measure.trace.program import Adder
 from flashlib.measure.trace.vmem import Vmem, vmem_of
 
-HBM_DOUBT = 0.35  # as a share of the temporaries, which depend on how XLA fuses and orders
+# Of the temporaries beside the largest: which of those are held at once is XLA's choice.
+HBM_DOUBT = 0.35
 NOTABLE = 0.05  # of the traffic
 
 
@@ -56,7 +57,7 @@ def reading_of(traced: Traced, work: Work | None) -> Reading:
     is_one_chip = traced.chips == 1  # we do not model the links
     return Reading(
         traced.chip.name,
-        footprint=_bytes(sum(traced.footprint), "arguments, results and temporaries"),
+        footprint=_bytes(traced.footprint.total, "arguments, results and temporaries"),
         temporaries=_bytes(traced.footprint.temporaries, "set aside for intermediate results"),
         traffic=traffic if is_one_chip else None,
         time=time if is_one_chip else None,
@@ -87,8 +88,9 @@ def _roofline(traced: Traced, work: Work | None) -> tuple[Quantity, Quantity]:
         flops, least = work.flops, work.least_traffic(traced.footprint.temporaries)
         traffic = _bytes(least + work.rereads, "a formula", not work.rereads)
     else:
-        cost, (arguments, results, _) = traced.cost, traced.footprint
-        flops, least = cost.flops, min(cost.from_arguments, arguments) + results + cost.spilled
+        cost, held = traced.cost, traced.footprint
+        flops = cost.flops
+        least = min(cost.from_arguments, held.arguments) + held.results + cost.spilled
         traffic = _bytes(least, "each array in HBM, once each way", is_bound=True)
     return traffic, _seconds(traced.chip.floor(flops, least), "the roofline", is_bound=True)
 
@@ -123,9 +125,10 @@ def _out_of_vmem(traced: Traced) -> Failure | None:
                 for name, kinds in _KINDS.items()
                 if (size := vmem.size_of(*kinds))
             )
+            limit = "its vmem_limit_bytes" if kernel.vmem_limit else "vmem_mib"
             message = (
                 f"By its trace, {kernel.name} needs {shares}. "
-                f"{_doubt(vmem.is_too_close_to_call)}Take smaller blocks, or raise vmem_mib."
+                f"{_doubt(vmem.is_too_close_to_call)}Take smaller blocks, or raise {limit}."
             )
             return Failure("VMEM", message, vmem.total, vmem.allowance, "estimated")
     return None
@@ -135,7 +138,7 @@ _KINDS = {"blocks": ("input", "output"), "scratch": ("scratch",), "live values":
 
 
 def _out_of_hbm(traced: Traced) -> Failure | None:
-    wanted, available = sum(traced.footprint), usable_hbm(traced.chip)
+    wanted, available = traced.footprint.total, usable_hbm(traced.chip)
     if wanted <= available:
         return None
     temporaries = traced.footprint.temporaries
@@ -148,8 +151,8 @@ def _out_of_hbm(traced: Traced) -> Failure | None:
 
 
 def _is_hbm_too_close_to_call(traced: Traced) -> bool:
-    margin = abs(sum(traced.footprint) - usable_hbm(traced.chip))
-    return margin < HBM_DOUBT * traced.footprint.temporaries
+    margin = abs(traced.footprint.total - usable_hbm(traced.chip))
+    return margin < HBM_DOUBT * (traced.footprint.temporaries - traced.footprint.largest)
 
 
 def _doubt(is_close: bool) -> str:

@@ -14,6 +14,11 @@ class Footprint(NamedTuple):
     arguments: int
     results: int
     temporaries: int
+    largest: int  # of those temporaries
+
+    @property
+    def total(self) -> int:
+        return self.arguments + self.results + self.temporaries
 
 
 def usable_hbm(chip: Chip) -> float:
@@ -29,7 +34,8 @@ def footprint_of(program: Stages, chip: Chip) -> Footprint:
     arguments, results = (sum(a.size for a in side) for side in (program.inputs, program.outputs))
     outside = {*program.inputs, *program.outputs}
     in_hbm = (_beyond(spare_vmem(chip), sizes) for sizes in _live_sizes(program, outside))
-    return Footprint(arguments, results, max(in_hbm, default=0))
+    at_the_peak = max(in_hbm, key=sum, default=[])
+    return Footprint(arguments, results, sum(at_the_peak), max(at_the_peak, default=0))
 
 
 def _live_sizes(program: Stages, outside: set[Array]) -> Iterator[list[int]]:
@@ -45,12 +51,12 @@ def _live_sizes(program: Stages, outside: set[Array]) -> Iterator[list[int]]:
         live = {array for array in live if last_use.get(array, 0) > at}
 
 
-def _beyond(room: int, sizes: list[int]) -> int:
+def _beyond(room: int, sizes: list[int]) -> list[int]:
     """What is left when the largest arrays that fit have taken the room."""
-    left = 0
+    left = []
     for size in sorted(sizes, reverse=True):
         if size <= room:
             room -= size
         else:
-            left += size
+            left.append(size)
     return left
