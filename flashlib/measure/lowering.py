@@ -71,3 +71,13 @@ def lower(request: Request, devices: jax.sharding.Mesh | None = None) -> Lowerin
             "interpreter's; give it an `interpret` argument, or pass interpret=False inside it"
         )
     return Lowering(lowered, traced.jaxpr)
+
+
+def accepted_jaxpr(request: Request) -> tuple[Any, bool]:
+    """The jaxpr, and whether it could be lowered here. Raises LoweringError if a TPU refuses it."""
+    try:
+        return lower(request).jaxpr, True
+    except LoweringError as error:
+        if not error.is_for_want_of_devices:
+            raise
+        return error.jaxpr, False

@@ -11,7 +11,7 @@ from flashlib.measure.calls import check_arrays, without_interpreter
 from flashlib.measure.chips import CHIPS, find_chip
 from flashlib.measure.estimating import Source, check_source, estimate
 from flashlib.measure.reading import Failure, Reading, Work
-from flashlib.measure.tables import kernel_calls
+from flashlib.measure.tables import holds_the_interpreter, kernel_calls
 
 
 def price(
@@ -40,8 +40,8 @@ def price(
     device = timing.accelerator()
     if device is None:
         return estimate_for(chip)
-    calls = kernel_calls(jax.make_jaxpr(without_interpreter(fn))(*args), [])
-    if calls and (device.platform != "tpu" or any(call.is_interpreted for call in calls)):
+    jaxpr = jax.make_jaxpr(without_interpreter(fn))(*args)
+    if holds_the_interpreter(jaxpr) or (device.platform != "tpu" and kernel_calls(jaxpr, [])):
         return estimate_for(chip)  # which refuses the interpreter, and says why
     measured = timing.run(fn, *args, device=device, vmem_mib=vmem_mib)
     twin = next((c.name for c in CHIPS.values() if c.device_kind == device.device_kind), None)

@@ -18,7 +18,6 @@ PLACING = ("pvary", "reshard", "sharding_constraint", "device_put")
 class KernelCall:
     shapes: list[tuple[int, ...]]  # of the operands, then of the results
     tables: list[Table]
-    is_interpreted: bool
 
 
 def kernel_calls(closed_jaxpr: Any, args: Sequence[Any]) -> list[KernelCall]:
@@ -64,7 +63,7 @@ def _apply(equation: Any, values: list[Any], calls: list[KernelCall]) -> Sequenc
     name, params = equation.primitive.name, equation.params
     if name == "pallas_call":
         shapes = [variable.aval.shape for variable in (*equation.invars, *equation.outvars)]
-        calls.append(KernelCall(shapes, [_table(x) for x in values], bool(params["interpret"])))
+        calls.append(KernelCall(shapes, [_table(x) for x in values]))
         return []
     if params.get("branches_platforms"):
         return _evaluate(tpu_branch(params), values[1:], calls)

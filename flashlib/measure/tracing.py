@@ -5,7 +5,7 @@ from typing import Any
 
 from flashlib.measure import activity
 from flashlib.measure.activity import Activity
-from flashlib.measure.lowering import LoweringError, lower
+from flashlib.measure.lowering import LoweringError, accepted_jaxpr
 from flashlib.measure.reading import Failure, Reading, Work
 from flashlib.measure.report import Request
 from flashlib.measure.trace.activity import DMA, activity_between
@@ -21,29 +21,23 @@ _NOT_LOWERED = (
 
 def traced_reading(request: Request, work: Work | None, jaxpr: Any = None) -> Reading:
     """Pass `jaxpr` if the program has just been lowered."""
-    note = ""
     try:
-        jaxpr = jaxpr or lower(request).jaxpr
+        jaxpr, is_lowered = (jaxpr, True) if jaxpr else accepted_jaxpr(request)
     except LoweringError as error:
-        if not error.is_for_want_of_devices:
-            return Reading(request.chip, failure=Failure.from_error(error))
-        jaxpr, note = error.jaxpr, _NOT_LOWERED
+        return Reading(request.chip, failure=Failure.from_error(error))
     try:
         reading = reading_of(read_trace(jaxpr, request), work)
     except Exception as error:  # a jaxpr's insides are no public interface, and JAX changes them
         cause = f"It lowers for a {request.chip}, but its trace is new to us: {error!r}"
         return Reading(request.chip, failure=Failure("unavailable", cause))
+    note = "" if is_lowered else _NOT_LOWERED
     return dataclasses.replace(reading, note=f"{reading.note} {note}".strip())
 
 
 def trace_of(request: Request) -> Traced:
     """Raises LoweringError if a TPU would refuse the program."""
-    try:
-        return read_trace(lower(request).jaxpr, request)
-    except LoweringError as error:
-        if not error.is_for_want_of_devices:
-            raise
-        return read_trace(error.jaxpr, request)
+    jaxpr, _ = accepted_jaxpr(request)
+    return read_trace(jaxpr, request)
 
 
 def traced_activity(request: Request) -> Activity:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from flashlib.measure import Activity, Failure
-from flashlib.measure.lowering import LoweringError, lower
+from flashlib.measure.lowering import LoweringError, accepted_jaxpr
 from flashlib.measure.report import Request
 from flashlib.measure.trace.activity import activity_between, busy_seconds
 from flashlib.measure.trace.cores import core_of
@@ -130,12 +130,10 @@ def _is_used(
 def scans_of(request: Request) -> list[Scan]:
     """One for each Pallas call in the program. One in a loop is seen as it is first called."""
     try:
-        jaxpr, is_lowered = lower(request).jaxpr, True
+        jaxpr, is_lowered = accepted_jaxpr(request)
     except LoweringError as error:
-        if not error.is_for_want_of_devices:
-            refusal = Failure.from_error(error).message
-            raise ValueError(f"a {request.chip} would refuse this program. {refusal}") from None
-        jaxpr, is_lowered = error.jaxpr, False
+        refusal = Failure.from_error(error).message
+        raise ValueError(f"a {request.chip} would refuse this program. {refusal}") from None
     traced = read_trace(jaxpr, request)
     if not traced.kernels:
         raise ValueError(
