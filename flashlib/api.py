@@ -13,7 +13,7 @@ from flashlib.kernels import cudnn
 from flashlib.kernels.attention import Settings, attend, gradients_given
 from flashlib.kernels.masks import Mask
 from flashlib.kernels.plan import find_chip
-from flashlib.kernels.scoring import Inputs, Scoring
+from flashlib.kernels.scoring import Inputs, Scoring, sum_dtype
 from flashlib.sharding import may_be_partitioned, on_each_device, varying_alike
 
 __all__ = ["attention", "share_of_gradients"]
@@ -51,8 +51,9 @@ def attention(
         value: as `key`, but its head size is free.
         bias: added to the scaled scores.
         mask: True where a query sees a key.
-        scale: multiplies the scores; 1/√dim by default.
-        is_causal: a query sees no key after its own position.
+        scale: one number, which multiplies the scores; 1/√dim by default.
+        is_causal: a query sees no key after its own position. Against a cache, give that
+            position in `query_offset`, or the first query sees only the first key.
         query_seq_lengths: the queries past these are padding.
         key_value_seq_lengths: the keys past these are padding, and may hold anything.
         local_window_size: how far a query sees to its (left, right), or to either side.
@@ -66,7 +67,7 @@ def attention(
         The output, (batch, queries, heads, value_dim), or with `return_residual` a pair.
     """
     q, k, v = (x.swapaxes(1, 2) for x in arguments.checked(query=query, key=key, value=value))
-    batch, heads, queries, keys = scores = (*q.shape[:3], k.shape[2])
+    batch, _, queries, keys = scores = (*q.shape[:3], k.shape[2])
     visibility = Mask(
         queries,
         keys,
@@ -76,24 +77,24 @@ def attention(
         **arguments.segments(segment_ids, batch, queries, keys),
         array=arguments.for_scores("mask", mask, scores),
     )
-    if isinstance(scale, jax.core.Tracer) and scale.ndim == 0:
-        q, scale = _scaled(q, scale, visibility), 1.0
+    arguments.check_flag("return_residual", return_residual)
+    fixed_scale, factor = arguments.scale(scale, q)
     bias = arguments.for_scores("bias", bias, scores)
     if bias is not None and bias.dtype != jnp.bfloat16:
-        bias = bias.astype(jnp.promote_types(q.dtype, jnp.float32))
-    inputs = Inputs(q, k, v, bias, visibility)
-    scoring = _scoring(q, scale, logit_softcap, has_bias=bias is not None)
+        bias = bias.astype(sum_dtype(q))
+    inputs = Inputs(q, k, v, bias, visibility, factor)
+    cap = arguments.cap(logit_softcap)
+    scoring = Scoring(fixed_scale, cap, bias is not None, _precision(working_dtype(q)))
     settings = _settings(scoring, implementation, q.dtype)
     if 0 in scores:
-        out = jnp.zeros_like(q, shape=(batch, heads, queries, v.shape[3]))
-        lse = jnp.full(scores[:3], -jnp.inf, jnp.float32)
+        back_end = _through_nothing
     elif _takes_cudnn(inputs, scoring, implementation, return_residual):
-        out, lse = _compiled(_through_cudnn, inputs, settings), None
+        back_end = _through_cudnn
     else:
-        out, lse = _compiled(_through_ours, inputs, settings)
+        back_end = _through_ours
     return jax.tree.map(
         lambda x: x.swapaxes(1, 2) if jnp.ndim(query) == 4 else x[0].swapaxes(0, 1),
-        (out, lse) if return_residual else out,
+        _compiled(back_end, inputs, settings, bool(return_residual)),
     )
 
 
@@ -111,9 +112,9 @@ def share_of_gradients(
     arguments.check_saved(query, key, value, out=out, lse=lse, d_out=d_out)
     wide = jnp.float32 if query.dtype == jnp.float16 else query.dtype
     q, k, v, out, d_out = (x.swapaxes(1, 2).astype(wide) for x in (query, key, value, out, d_out))
-    mask = Mask(q.shape[2], k.shape[2], **arguments.band(is_causal, None, query_offset, len(q)))
-    inputs = varying_alike(Inputs(q, k, v, None, mask))
-    settings = _settings(_scoring(q, None, None, has_bias=False), None, q.dtype)
+    band = arguments.band(is_causal, None, query_offset, q.shape[0])
+    inputs = varying_alike(Inputs(q, k, v, None, Mask(q.shape[2], k.shape[2], **band)))
+    settings = _settings(Scoring(q.shape[3] ** -0.5, None, False, _precision(wide)), None, wide)
     gradients = gradients_given(inputs, settings, out, lse.swapaxes(1, 2), d_out)
     return tuple(x.swapaxes(1, 2) for x in gradients)
 
@@ -128,30 +129,30 @@ def _settings(scoring: Scoring, implementation: Any, dtype: Any) -> Settings:
     return Settings(scoring, "xla", find_chip())
 
 
-def _scaled(q: Array, scale: Array, mask: Mask) -> Array:
-    """Padding is zeroed first, or its NaN would reach the scale's gradient."""
-    q = jnp.where(jnp.arange(mask.queries)[:, None] < mask.query_limit, q, 0)
-    return (q * scale.astype(jnp.promote_types(q.dtype, jnp.float32))).astype(q.dtype)
+def _wants_the_highest_precision() -> bool:
+    return jax.config.jax_default_matmul_precision in ("highest", "float32", "F32_F32_F32")
 
 
-def _scoring(q: Array, scale: Any, cap: Any, has_bias: bool) -> Scoring:
-    if scale is not None:
-        scale = arguments.number("scale", scale, "pass one finite number, or None for 1/sqrt(dim)")
-    cure = "pass a positive number, or None for no cap"
-    if cap is not None and (cap := arguments.number("logit_softcap", cap, cure)) <= 0:
-        raise ValueError(f"logit_softcap is {cap}; {cure}")
-    # Follow JAX's setting. Mosaic knows two precisions, and refuses the higher for bf16.
+def working_dtype(q: Array) -> Any:
+    """A TPU's kernels have no float16. In bfloat16 they take D from the rounded output."""
+    is_too_coarse = q.dtype == jnp.bfloat16 and _wants_the_highest_precision()
+    return jnp.float32 if q.dtype == jnp.float16 or is_too_coarse else q.dtype
+
+
+def _precision(dtype: Any) -> jax.lax.Precision:
+    """Follow JAX's setting. Mosaic knows two precisions, and refuses the higher for bf16."""
     one_pass = (None, "default", "bfloat16", "BF16_BF16_F32")
-    is_quick = q.dtype == jnp.bfloat16 or jax.config.jax_default_matmul_precision in one_pass
-    precision = jax.lax.Precision.DEFAULT if is_quick else jax.lax.Precision.HIGHEST
-    return Scoring(q.shape[3] ** -0.5 if scale is None else scale, cap, has_bias, precision)
+    is_quick = dtype == jnp.bfloat16 or jax.config.jax_default_matmul_precision in one_pass
+    return jax.lax.Precision.DEFAULT if is_quick else jax.lax.Precision.HIGHEST
 
 
 def _takes_cudnn(inputs: Inputs, scoring: Scoring, implementation: Any, residual: bool) -> bool:
     if implementation in ("pallas", "xla"):
         return False
-    if implementation is None and (inputs.q.dtype.itemsize != 2 or may_be_partitioned()):
-        return False  # cuDNN refuses some of the shardings that XLA may choose
+    is_too_coarse = inputs.factor is not None or _wants_the_highest_precision()
+    # cuDNN refuses some of the shardings that XLA may choose.
+    if implementation is None and (is_too_coarse or may_be_partitioned()):
+        return False
     obstacle = cudnn.obstacle(inputs, scoring, residual)
     if obstacle and implementation:
         raise ValueError(
@@ -160,24 +161,32 @@ def _takes_cudnn(inputs: Inputs, scoring: Scoring, implementation: Any, residual
     return not obstacle
 
 
-@functools.partial(jax.jit, static_argnums=(0, 2))
-def _compiled(back_end: Callable[..., Any], inputs: Inputs, settings: Settings) -> Any:
-    return on_each_device(functools.partial(back_end, settings=settings), inputs)
+@functools.partial(jax.jit, static_argnums=(0, 2, 3))
+def _compiled(
+    back_end: Callable[..., Any], inputs: Inputs, settings: Settings, return_residual: bool
+) -> Any:
+    """A logsumexp that is not wanted stays inside, where jax_debug_infs does not see its -inf."""
+    out, lse = on_each_device(functools.partial(back_end, settings=settings), inputs)
+    return (out, lse) if return_residual else out
 
 
-def _through_cudnn(inputs: Inputs, settings: Settings) -> Array:
+def _through_nothing(inputs: Inputs, settings: Settings) -> tuple[Array, Array]:
+    q, rows = inputs.q, inputs.q.shape[:3]
+    out = jnp.zeros_like(q, shape=(*rows, inputs.v.shape[3]))
+    return out, jnp.full_like(q, -jnp.inf, sum_dtype(q), rows)
+
+
+def _through_cudnn(inputs: Inputs, settings: Settings) -> tuple[Array, None]:
     # A machine with a GPU may still be compiling for its CPU, or for a TPU.
-    return jax.lax.platform_dependent(
+    out = jax.lax.platform_dependent(
         inputs,
         cuda=lambda x: cudnn.attend(x, settings.scoring),
         default=lambda x: _through_ours(x, settings._replace(implementation=None))[0],
     )
+    return out, None
 
 
 def _through_ours(inputs: Inputs, settings: Settings) -> tuple[Array, Array]:
-    dtype = inputs.q.dtype
-    if dtype == jnp.float16:  # a TPU's kernels have no such type, and small gradients would vanish
-        q, k, v = (x.astype(jnp.float32) for x in inputs[:3])
-        inputs = inputs._replace(q=q, k=k, v=v)
-    out, lse = attend(inputs, settings)
-    return out.astype(dtype), lse
+    q, k, v = (x.astype(working_dtype(x)) for x in (inputs.q, inputs.k, inputs.v))
+    out, lse = attend(inputs._replace(q=q, k=k, v=v), settings)
+    return out.astype(inputs.q.dtype), lse

@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from flashlib.kernels.plan import LANES
+from flashlib.kernels.scoring import sum_dtype
 
 FLOATS = ("float32", "bfloat16", "float16", "float64")
 FAR = 2**29  # beyond any key, and safe to add twice to a position in 32 bits
@@ -78,7 +79,7 @@ def check_saved(query: Any, key: Any, value: Any, **saved: Any) -> None:
             raise ValueError(
                 f"{name} has shape {np.shape(x)}; pass {wanted}, as `attention` gives it"
             )
-    if saved["lse"].dtype != (dtype := jnp.promote_types(query.dtype, jnp.float32)):
+    if saved["lse"].dtype != (dtype := np.dtype(sum_dtype(query))):
         raise TypeError(f"lse has dtype {saved['lse'].dtype}; pass it unrounded, in {dtype}")
 
 
@@ -137,8 +138,12 @@ def segments(ids: Any, batch: int, queries: int, keys: int) -> dict[str, Any]:
 
 
 def check_flag(name: str, x: Any) -> None:
-    if isinstance(x, jax.core.Tracer) or np.ndim(x) or x not in (0, 1):
-        raise TypeError(f"{name} is {x!r}; pass True or False (under jit, make it static)")
+    if np.ndim(x):
+        raise TypeError(f"{name} has shape {np.shape(x)}; pass True or False, for the whole call")
+    if isinstance(x, jax.core.Tracer):
+        raise TypeError(f"{name} is traced; pass True or False (under jit, make it static)")
+    if x not in (0, 1):
+        raise TypeError(f"{name} is {x!r}; pass True or False")
 
 
 def band(is_causal: Any, window: Any, offset: Any, batch: int) -> dict[str, Any]:
@@ -176,13 +181,40 @@ def _near(x: Any) -> Any:
     return max(-FAR, min(int(x), FAR)) if _is_int(x) else jnp.clip(x, -FAR, FAR)
 
 
-def number(name: str, x: Any, cure: str) -> float:
+def scale(x: Any, q: Array) -> tuple[float, Float[Array, "1 1 1 1"] | None]:
+    """As a part that is known when tracing, and a part that is not."""
+    cure = "pass one finite number, or None for 1/sqrt(dim)"
+    if x is None:
+        if jax.export.is_symbolic_dim(q.shape[3]):
+            raise ValueError("query has a symbolic head size, so scale has no default; pass one")
+        return q.shape[3] ** -0.5, None
+    if isinstance(x, list | tuple) or np.size(x) != 1:
+        shape = as_array("scale", x).shape
+        raise TypeError(
+            f"scale has shape {shape}; pass one number, and to give each head its own scale, "
+            "multiply query by them"
+        )
+    if not isinstance(x, jax.core.Tracer):
+        return _number("scale", np.reshape(x, ()) if np.ndim(x) else x, cure), None
+    if not jnp.isdtype(x.dtype, ("integral", "real floating")):
+        raise TypeError(f"scale has dtype {x.dtype}; {cure}")
+    return 1.0, x.astype(sum_dtype(q)).reshape(1, 1, 1, 1)
+
+
+def cap(x: Any) -> float | None:
+    cure = "pass a positive number, or None for no cap"
+    if x is not None and (x := _number("logit_softcap", x, cure)) <= 0:
+        raise ValueError(f"logit_softcap is {x}; {cure}")
+    return x
+
+
+def _number(name: str, x: Any, cure: str) -> float:
     """One finite real number that is known when tracing."""
+    if np.ndim(x):
+        raise TypeError(f"{name} has shape {np.shape(x)}; {cure}")
     if isinstance(x, jax.core.Tracer):
         raise TypeError(f"{name} is traced; {cure} (under jit, make it static)")
-    if np.ndim(x) or not any(
-        jnp.issubdtype(np.asarray(x).dtype, t) for t in (jnp.integer, jnp.floating)
-    ):
+    if not any(jnp.issubdtype(np.asarray(x).dtype, t) for t in (jnp.integer, jnp.floating)):
         raise TypeError(f"{name} is {x!r}; {cure}")
     if not math.isfinite(x):
         raise ValueError(f"{name} is {x}; {cure}")

@@ -23,11 +23,11 @@ def on_each_device(attend: Callable[[Inputs], Any], inputs: Inputs) -> Any:
     if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
         return attend(varying_alike(inputs))
     batch, heads = queries.spec[:2]
-    if heads != keys.spec[1] and inputs.k.shape[1] > 1:
+    if heads != keys.spec[1] and inputs.k.shape[1] != 1:
         heads = None  # or a query head could be parted from its keys
 
     def spec(x: Array) -> PartitionSpec:
-        return PartitionSpec(batch if len(x) > 1 else None, heads if x.shape[1] > 1 else None)
+        return PartitionSpec(None if x.shape[0] == 1 else batch, None if x.shape[1] == 1 else heads)
 
     specs = jax.tree.map(spec, inputs)
     return jax.shard_map(

@@ -3,6 +3,7 @@
 Arrays are in the public layout. Nothing that is expected comes from flashlib.
 """
 
+import contextlib
 import dataclasses
 
 import jax
@@ -13,6 +14,13 @@ import flashlib
 from tests import reference
 
 TRACED = ("mask", "query_seq_lengths", "key_value_seq_lengths", "segment_ids")
+
+
+@contextlib.contextmanager
+def leniently():
+    """For the code that we compare with, which need not pass under `strict_jax`."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 @dataclasses.dataclass
@@ -122,6 +130,7 @@ class Case:
         k, v = (with_nan_past(x, self.options.get("key_value_seq_lengths")) for x in (k, v))
         self.assert_right(jax.jit(step)((q, k, v, bias), cotangents, traced))
 
+    @leniently()
     def assert_right(self, actual):
         @jax.jit
         def rough(inputs, cotangents):

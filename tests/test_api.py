@@ -10,6 +10,7 @@ import flashlib
 from tests import reference
 from tests.cases import EDGE_CASES, Case
 
+pytestmark = pytest.mark.usefixtures("strict_jax")
 both = pytest.mark.parametrize("implementation", ["xla", "pallas"])
 
 
@@ -57,7 +58,7 @@ def test_how_many_keys_each_query_sees(queries, keys, options, counts, implement
 def test_large_bf16_logits_are_as_accurate_as_f32_scores(implementation):
     """Plain bf16 attention is far off here, so the usual tolerance would let anything pass."""
     q, k, v, d_out = reference.make_inputs(64, 200, dtype="bfloat16", lead=(1,))
-    k = k.at[..., :2].set(64 + 4 * k[..., 2:3] * jnp.array([1, -1], k.dtype))
+    k = k.at[..., :2].set(64 + 4 * k[..., 2:3] * jnp.array([[[1, -1]]], k.dtype))
     q = q.at[..., :2].set(44 + q[..., :2])
     out, pullback = jax.vjp(partial(heads_first, implementation=implementation), q, k, v)
     _, dk, dv = pullback(d_out)

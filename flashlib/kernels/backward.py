@@ -95,7 +95,7 @@ def backward(
 
         sums[0][...] = jnp.zeros_like(sums[0])
         if chunks > 1:
-            parked = dq_hbm.at[(b * key_heads + g) * (chip.cores > 1), member, block]
+            parked = dq_hbm.at[(b * key_heads + g) * int(chip.cores > 1), member, block]
             pl.when(has_met & (meets | is_last))(lambda: pltpu.sync_copy(parked, sums[0]))
         _accumulate(step, sums, copies)
         if chunks > 1:
@@ -128,7 +128,7 @@ def backward(
     # pltpu.InterpretParams would hand an array with a ragged last block back padded.
     is_ragged = length % size or keys % plan.key_chunk
     is_in_place = chunks > 1 and not keeps_inputs and not (interpret and is_ragged)
-    prefetched = tables(inputs.mask, plan)
+    prefetched = tables(inputs, plan)
     position = {name: len(prefetched) + i for i, name in enumerate(sorted(arrays))}
     gradients, _ = pl.pallas_call(
         kernel,

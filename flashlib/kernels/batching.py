@@ -1,4 +1,4 @@
-"""Makes a pass's batch axis serve for vmap too, and splits a batch whose tables are too large."""
+"""Makes a pass's batch axis serve for vmap too, and splits a batch that a kernel cannot take."""
 
 import functools
 from collections.abc import Callable
@@ -16,7 +16,12 @@ def vmap_as_batch(fn: Pass) -> Pass:
     folded = jax.custom_batching.custom_vmap(fn)
 
     @folded.def_vmap
-    def rule(size: int, _: Any, inputs: Any, *others: Array) -> Any:
+    def rule(size: int, _: Any, inputs: Any, *others: Array | None) -> Any:
+        if size == 0:  # no kernel has an empty grid
+            one = jax.tree.map(lambda x: jnp.zeros_like(x, shape=x.shape[-4:]), (inputs, *others))
+            empty = tuple(jnp.zeros((0, *x.shape), x.dtype) for x in jax.eval_shape(fn, *one))
+            return empty, (True,) * len(empty)
+
         def fold(x: Array, may_broadcast: bool = False) -> Array:
             if may_broadcast and x.shape[:-3] == (1,):
                 return x
@@ -24,7 +29,8 @@ def vmap_as_batch(fn: Pass) -> Pass:
             return jax.lax.collapse(whole, 0, 2)
 
         shared = jax.tree.map(functools.partial(fold, may_broadcast=True), inputs[3:])
-        results = folded(inputs._make([*map(fold, inputs[:3]), *shared]), *map(fold, others))
+        inputs_folded = inputs._make([*map(fold, inputs[:3]), *shared])
+        results = folded(inputs_folded, *jax.tree.map(fold, others))
         return tuple(x.reshape(size, -1, *x.shape[1:]) for x in results), (True,) * len(results)
 
     return folded
@@ -38,3 +44,15 @@ def in_parts(fn: Pass, most: int, *args: Any) -> tuple[Array, ...]:
 
     parts = map(part, range(0, len(args[0].q), most))
     return tuple(map(jnp.concatenate, zip(*parts, strict=True)))
+
+
+def one_by_one(fn: Pass, *args: Any) -> tuple[Array, ...]:
+    """A loop over a batch of symbolic size, which a kernel's tables in SMEM could not have."""
+
+    def sequence(n: Array) -> tuple[Array, ...]:
+        def own(x: Array) -> Array:
+            return x if x.shape[0] == 1 else jax.lax.dynamic_slice_in_dim(x, n, 1)
+
+        return tuple(x[0] for x in fn(*jax.tree.map(own, args)))
+
+    return jax.lax.map(sequence, jnp.arange(args[0].q.shape[0]))

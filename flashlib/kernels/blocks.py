@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import pallas as pl
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Real
 
 from flashlib.kernels.masks import Mask, Span
 from flashlib.kernels.plan import LANES, Plan
@@ -79,17 +79,26 @@ def result(like: Array, shape: tuple[int, ...], dtype: Any = None) -> jax.ShapeD
     return jax.ShapeDtypeStruct(shape, dtype or like.dtype, manual_axis_type=varies)
 
 
-def tables(mask: Mask, plan: Plan) -> dict[str, Int[Array, "n"]]:
+def tables(inputs: Inputs, plan: Plan) -> dict[str, Real[Array, "n"]]:
     """What the scalar unit needs before the grid starts. Flat, since SMEM pads a second axis."""
-    scalars = {name: x for name in SCALARS if (x := getattr(mask, name)) is not None}
-    spans = jnp.stack(mask.spans(plan.query_block), axis=-1)
-    return {name: x.ravel() for name, x in (scalars | {"spans": spans}).items()}
+    found = {name: getattr(inputs.mask, name) for name in SCALARS} | {"factor": inputs.factor}
+    found["spans"] = jnp.stack(inputs.mask.spans(plan.query_block), axis=-1)
+    return {name: x.ravel() for name, x in found.items() if x is not None}
+
+
+def _entry(ref: Ref, batch: Index) -> Real[Array, ""]:
+    return ref[batch if ref.shape[0] > 1 else 0]
+
+
+def with_factor(
+    products: Float[Array, "rows columns"], table: dict[str, Ref], batch: Index
+) -> Float[Array, "rows columns"]:
+    return products * _entry(table["factor"], batch) if "factor" in table else products
 
 
 def of_sequence(inputs: Inputs, table: dict[str, Ref], batch: Index) -> Mask:
     """The mask, with one sequence's scalars."""
-    refs = {name: table[name] for name in SCALARS if name in table}
-    scalars = {name: ref[batch if ref.shape[0] > 1 else 0] for name, ref in refs.items()}
+    scalars = {name: _entry(table[name], batch) for name in SCALARS if name in table}
     return dataclasses.replace(inputs.mask, **scalars)
 
 

@@ -12,7 +12,9 @@ from flashlib.kernels.scoring import Inputs, Scoring
 
 def obstacle(inputs: Inputs, scoring: Scoring, return_residual: bool) -> str | None:
     """Why cuDNN cannot take this call, if it cannot."""
-    q, _, v, bias, mask = inputs
+    q, v, bias, mask = inputs.q, inputs.v, inputs.bias, inputs.mask
+    if any(map(jax.export.is_symbolic_dim, (*q.shape, *v.shape))):
+        return "symbolic sizes"
     (low, high), dim = mask.band, q.shape[3]
     capability = getattr(jax.local_devices()[0], "compute_capability", "")
     reasons = {
@@ -54,8 +56,16 @@ def _run(scoring: Scoring, inputs: Inputs, *d_out: Array) -> tuple[Array, ...]:
     return pullback(*d_out) if d_out else (out,)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
 def attend(inputs: Inputs, scoring: Scoring) -> Float[Array, "b h q d"]:
+    """cuDNN takes no traced scale, so that goes into q, which is rounded again."""
+    if inputs.factor is not None:
+        q = (inputs.q.astype(inputs.factor.dtype) * inputs.factor).astype(inputs.q.dtype)
+        inputs = inputs._replace(q=q, factor=None)
+    return _attend(inputs, scoring)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _attend(inputs: Inputs, scoring: Scoring) -> Float[Array, "b h q d"]:
     return vmap_as_batch(functools.partial(_run, scoring))(inputs)[0]
 
 
@@ -64,4 +74,4 @@ def _pull_back(scoring: Scoring, inputs: Inputs, d_out: Array) -> tuple[Inputs]:
     return (inputs._replace(q=dq, k=dk, v=dv),)
 
 
-attend.defvjp(lambda inputs, scoring: (attend(inputs, scoring), inputs), _pull_back)
+_attend.defvjp(lambda inputs, scoring: (_attend(inputs, scoring), inputs), _pull_back)

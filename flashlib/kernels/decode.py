@@ -91,6 +91,7 @@ def decode(
                 visible &= lax.div(row, jnp.int32(rows_a_head)) == column & (together - 1)
             k_tile = Tokens.of(k_ref, "kd", dim).read()
             products = blocks.matmul(Matrix(q_ref[...], "qd"), k_tile, "qk", scoring)
+            products = blocks.with_factor(products, table, b)
             logits = jnp.where(visible, scoring.logits(products, None), -jnp.inf)
             new_max = jnp.maximum(max_ref[...], logits.max(axis=1, keepdims=True))
             keep, p = (scoring.exp(x - new_max) for x in (max_ref[...], logits))
@@ -129,6 +130,6 @@ def decode(
         ),
         interpret=interpret,
         name="attention_decode",
-    )(blocks.tables(inputs.mask, plan), q, flipped(k, dim), flipped(v, dim_v))
+    )(blocks.tables(inputs, plan), q, flipped(k, dim), flipped(v, dim_v))
     out, top, total = (x[:, :, :real_rows].reshape(batch, heads, queries, -1) for x in results)
     return out, jnp.stack([top[..., 0], total[..., 0]], axis=2)

@@ -117,5 +117,5 @@ def forward(
         ),
         interpret=interpret,
         name="attention_forward",
-    )(tables(inputs.mask, plan), arrays)
+    )(tables(inputs, plan), arrays)
     return flipped(out, dim_v).reshape(*lead, length, dim_v), stats.reshape(*lead, 2, length)

@@ -77,7 +77,7 @@ class Mask:
             seen &= key >= start
         if self.query_segments is not None:
             seen &= self.query_segments == self.key_segments
-        return seen if self.array is None else seen & (self.array != 0)
+        return seen if self.array is None else seen & self.array.astype(bool)
 
     def spans(self, block: int) -> Span:
         """For each block of queries: arrays of (batch or 1, blocks). `array` plays no part."""
@@ -117,6 +117,11 @@ def _segment_spans(queries: Int[Array, "b q"], keys: Int[Array, "b k"], block: i
 
 def _summary(ids: Int[Array, "b n"], size: int) -> tuple[Int[Array, "b groups"], ...]:
     """Each group's least id, and the range of its others: padding often has the least of all."""
-    groups = jnp.pad(ids, ((0, 0), (0, -ids.shape[1] % size)), "edge").reshape(len(ids), -1, size)
+    (batch, length), count = ids.shape, (ids.shape[1] + size - 1) // size
+    if jax.export.is_symbolic_dim(length):  # jnp.pad must know whether there is anything to add
+        padded = jnp.take(ids, jnp.arange(count * size), axis=1, mode="clip")
+    else:
+        padded = jnp.pad(ids, ((0, 0), (0, count * size - length)), "edge")
+    groups = padded.reshape(batch, count, size)
     least, most = groups.min(axis=2), groups.max(axis=2)
     return least, jnp.where(groups > least[..., None], groups, most[..., None]).min(axis=2), most

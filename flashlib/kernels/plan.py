@@ -1,6 +1,7 @@
 """How to cut the work for a chip: chunks come from HBM, blocks are looped over, tiles unrolled."""
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import jax
@@ -46,8 +47,10 @@ class Plan:
 
 
 def make_plan(inputs: Inputs, scoring: Scoring, chip: Chip, is_backward: bool) -> Plan | None:
-    """None if even the smallest blocks of these heads would not fit."""
-    q, _, v, bias, mask = inputs
+    """None if a size other than the batch's is symbolic, or the smallest blocks would not fit."""
+    q, v, bias, mask = inputs.q, inputs.v, inputs.bias, inputs.mask
+    if any(map(jax.export.is_symbolic_dim, (*q.shape[1:], *v.shape[1:]))):
+        return None
     width = round_up(q.shape[3], LANES) + round_up(v.shape[3], LANES)
     # The pipeline holds each array twice. Going backward there are gradients and f32 sums too.
     token_bytes = width * (4 * q.dtype.itemsize + 4 if is_backward else 2 * q.dtype.itemsize)
@@ -80,7 +83,7 @@ def make_plan(inputs: Inputs, scoring: Scoring, chip: Chip, is_backward: bool) -
     chunk = _even_share(mask.keys, capacity, key_block)
     ahead = 6 if mask.has_band and chip.mxu > LANES else 4  # found by pricing 2 to 8
     plan = Plan(block, key_block, chunk, chip.mxu, TILE_QUERIES, ahead, heads=1)
-    if pair_bytes or not is_one_block(mask, plan):
+    if pair_bytes or inputs.factor is not None or not is_one_block(mask, plan):
         return plan
     unrolled = 512 * largest**2 // (width * max(block, 256) * max(key_block, 256))
     room = min(unrolled, chip.vmem // 2 // ((block + key_block) * (token_bytes + 2 * width)))
@@ -89,7 +92,7 @@ def make_plan(inputs: Inputs, scoring: Scoring, chip: Chip, is_backward: bool) -
 
 def _heads_a_step(inputs: Inputs, room: int) -> int:
     """Short heads go several to a step, so that one's start overlaps another's end."""
-    heads, group = len(inputs.q) * inputs.q.shape[1], inputs.q.shape[1] // inputs.v.shape[1]
+    heads, group = math.prod(inputs.q.shape[:2]), inputs.q.shape[1] // inputs.v.shape[1]
     counts = [n for n in range(2, room + 1) if heads % n == 0 and 0 in (n % group, group % n)]
     return max(counts, default=1)
 

@@ -65,7 +65,7 @@ class Step:
         real_keys = mask.key_limit - first_key if is_padded else None
         k = self.tokens(self.refs["k"], "kd").read(keys, real_keys)
         v = self.tokens(self.refs["v"], "ke").read(keys, real_keys)
-        products = self.matmul(k, q.read(queries), "kq")
+        products = blocks.with_factor(self.matmul(k, q.read(queries), "kq"), self.table, self.batch)
         if not is_masked:
             return Scored(keys, queries, k, v, products, self.scoring.logits(products, None))
 

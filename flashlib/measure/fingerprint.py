@@ -19,6 +19,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Primitive
 
 _LIBRARIES = {"flax", "jax", "jaxlib", "jaxtyping", "ml_dtypes", "numpy", "optax"}
 _LIBRARIES |= sys.stdlib_module_names
@@ -65,6 +66,8 @@ def _describe(value: Any, seen: dict[int, Any]) -> Any:
         return each([value.func, value.args, value.keywords])
     if isinstance(value, jax.custom_vjp):
         return each([value.fun, value.fwd, value.bwd, value.nondiff_argnums])
+    if isinstance(value, Primitive):
+        return value.name
     if isinstance(value, types.MethodType):
         return each([value.__func__, value.__self__])
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -8,7 +8,7 @@ from jax.experimental.pallas import tpu as pltpu
 from flashlib.kernels import plan
 from tests.cases import Case, drawn
 
-pytestmark = pytest.mark.usefixtures("small_chip")
+pytestmark = pytest.mark.usefixtures("small_chip", "strict_jax")
 CAUSAL = {"is_causal": True}
 
 

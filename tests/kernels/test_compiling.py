@@ -16,6 +16,7 @@ from flashlib.measure.versions import sequence_first, with_gradients
 from tests.cases import EDGE_CASES, Case, drawn
 from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
 
+pytestmark = pytest.mark.usefixtures("strict_jax")
 every_seed = pytest.mark.parametrize("seed", range(200, 208))
 
 

@@ -16,6 +16,7 @@ from flashlib import api
 from flashlib.kernels import cudnn
 from tests.cases import EDGE_CASES, Case
 
+pytestmark = pytest.mark.usefixtures("strict_jax")
 ON_A_GPU = jax.default_backend() == "gpu"
 CAUSAL = {"is_causal": True}
 

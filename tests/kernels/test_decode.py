@@ -13,6 +13,7 @@ from flashlib.measure import shaped
 from tests.cases import Case, with_nan_past
 from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
 
+pytestmark = pytest.mark.usefixtures("strict_jax")
 FILLS = {"key_value_seq_lengths": np.array([700, 0, 193, 9999])}
 LAST = {"is_causal": True, "query_offset": np.array([697, -1, 191, 384])}
 CASES = {

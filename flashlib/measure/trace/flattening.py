@@ -10,6 +10,7 @@ from flashlib.measure.tables import tpu_branch
 CALLS = {
     *("jit", "closed_call", "core_call", "eval_jaxpr", "remat2", "checkpoint"),
     *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "shard_map"),
+    "unless_partitioned",
 }
 # These say something about a value to the compiler, and hand it on.
 ANNOTATIONS = {
