@@ -60,7 +60,12 @@ def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
                 f"(the shapes are {shapes[name]} and {shapes[other]})"
             )
     heads, key_heads = shapes["query"][-2], shapes["key"][-2]
-    if heads % key_heads:
+    if heads % key_heads != 0:
+        if jax.export.is_symbolic_dim(heads):
+            raise ValueError(
+                f"key has {key_heads} heads, which may not divide query's {heads}; give query's "
+                f"as a multiple, such as 4*{key_heads}"
+            )
         smaller = ", ".join(str(n) for n in range(1, heads) if heads % n == 0)
         choices = f"{smaller} or {heads}" if smaller else "1"
         raise ValueError(

@@ -82,13 +82,14 @@ def attention_fn(
             "local_window_size, and put any window in the mask"
         )
     batch, dtype = query.shape[:-3], dtype or jnp.result_type(query, key, value)
+    size = math.prod(batch)
 
     def one_batch_axis(x: Array | None) -> Any:
         if x is None or math.prod(x.shape[:-3]) == 1:  # leave it to broadcast
             return x if x is None else x.reshape(1, *x.shape[-3:])
-        return jnp.broadcast_to(x, (*batch, *x.shape[-3:])).reshape(-1, *x.shape[-3:])
+        return jnp.broadcast_to(x, (*batch, *x.shape[-3:])).reshape(size, *x.shape[-3:])
 
-    mask = None if mask is None else mask != 0  # Flax's masks are floats
+    mask = None if mask is None else mask.astype(bool)  # Flax's masks are floats
     arrays = [*(x.astype(dtype) for x in (query, key, value)), bias, mask]
     is_exact = precision is not None and jax.lax.Precision(precision) != jax.lax.Precision.DEFAULT
     with jax.default_matmul_precision("highest") if is_exact else contextlib.nullcontext():

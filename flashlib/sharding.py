@@ -30,13 +30,22 @@ def on_each_device(attend: Callable[[Inputs], Any], inputs: Inputs) -> Any:
         return PartitionSpec(None if x.shape[0] == 1 else batch, None if x.shape[1] == 1 else heads)
 
     specs = jax.tree.map(spec, inputs)
-    return jax.shard_map(
-        lambda shard: attend(varying_alike(shard)),
-        mesh=mesh,
-        axis_names=set(mesh.explicit_axes),
-        in_specs=(specs,),
-        out_specs=specs.q,
-    )(jax.tree.map(lambda x, s: jax.reshard(x, NamedSharding(mesh, s)), inputs, specs))
+    shards = jax.tree.map(lambda x, s: jax.reshard(x, NamedSharding(mesh, s)), inputs, specs)
+    try:
+        return jax.shard_map(
+            lambda shard: attend(varying_alike(shard)),
+            mesh=mesh,
+            axis_names=set(mesh.explicit_axes),
+            in_specs=(specs,),
+            out_specs=specs.q,
+        )(shards)
+    except ValueError as error:
+        if "to be a subset of mesh.axis_names" not in str(error):  # no public name shows this case
+            raise
+        raise ValueError(
+            "query is mapped by vmap over an axis that is sharded explicitly, which hides that "
+            "axis of the mesh; make it the batch axis instead, or put the vmap inside shard_map"
+        ) from error
 
 
 def varying_alike(inputs: Inputs) -> Inputs:

@@ -1,4 +1,6 @@
+import re
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +10,12 @@ from jax.sharding import PartitionSpec as P
 
 import flashlib
 from tests import reference
-from tests.cases import EDGE_CASES, Case
+from tests.cases import EDGE_CASES, Case, leniently
 
 pytestmark = pytest.mark.usefixtures("strict_jax")
 both = pytest.mark.parametrize("implementation", ["xla", "pallas"])
+
+jax_nn = leniently()(jax.nn.dot_product_attention)
 
 
 def heads_first(q, k, v, **options):
@@ -74,7 +78,7 @@ def test_a_bias_can_serve_as_a_mask(hidden, implementation):
     seen, attend = np.arange(200) >= 150, partial(flashlib.attention, implementation=implementation)
     assert_close(
         with_gradients(partial(attend, bias=np.where(seen, 0, hidden)), q, k, v),
-        with_gradients(partial(jax.nn.dot_product_attention, mask=seen), q, k, v),
+        with_gradients(partial(jax_nn, mask=seen), q, k, v),
     )
 
 
@@ -93,7 +97,7 @@ def test_a_bias_can_serve_as_a_mask(hidden, implementation):
 )
 def test_it_takes_what_jax_takes(options):
     (q, k, v, _), _ = Case(40, 40, batch=2, heads=2, group=3).arrays()
-    functions = flashlib.attention, jax.nn.dot_product_attention
+    functions = flashlib.attention, jax_nn
     assert_close(*(with_gradients(partial(fn, **options), q, k, v) for fn in functions))
 
 
@@ -106,7 +110,7 @@ def test_a_traced_scale_and_window_and_no_batch_axis():
 
         return with_gradients(attend, jnp.float32(0.3), q[0])
 
-    functions = flashlib.attention, jax.nn.dot_product_attention
+    functions = flashlib.attention, jax_nn
     assert_close(*(jax.jit(partial(run, fn))((3, 2)) for fn in functions))
 
 
@@ -141,7 +145,7 @@ def test_grad_of_checkpoint_of_vmap_with_some_arguments_shared(implementation):
 
     functions = (
         partial(flashlib.attention, implementation=implementation),
-        jax.nn.dot_product_attention,
+        jax_nn,
     )
     assert_close(*(with_gradients(partial(mapped, fn), q, k, v, bias) for fn in functions))
 
@@ -155,7 +159,7 @@ def test_vmap_of_vmap_of_grad_over_the_mask_alone(implementation):
         return jax.vmap(jax.vmap(lambda m: with_gradients(partial(fn, mask=m), q, k, v)))(masks)
 
     ours = partial(flashlib.attention, implementation=implementation)
-    assert_close(run(ours), run(jax.nn.dot_product_attention))
+    assert_close(run(ours), run(jax_nn))
 
 
 @both
@@ -169,7 +173,7 @@ def test_a_scan_over_offsets_is_causal_attention(implementation):
 
         return jax.lax.scan(step, 0, q.reshape(3, 1, 50, 1, 32))[1].reshape(q.shape)
 
-    whole = partial(jax.nn.dot_product_attention, is_causal=True)
+    whole = partial(jax_nn, is_causal=True)
     assert_close(with_gradients(in_chunks, q, k, v), with_gradients(whole, q, k, v))
 
 
@@ -185,7 +189,7 @@ def test_shard_map_over_heads_that_share_their_keys(implementation, check_vma):
         out_specs=P(None, None, "x"),
         check_vma=check_vma,
     )
-    functions = jax.jit(sharded), partial(jax.nn.dot_product_attention, **options)
+    functions = jax.jit(sharded), partial(jax_nn, **options)
     assert_close(*(with_gradients(fn, q, k, v, bias) for fn in functions))
 
 
@@ -200,7 +204,7 @@ def test_arrays_that_are_sharded_over_explicit_axes(of_queries, of_keys):
     def gradients(fn, *arrays):
         return jax.grad(lambda *x: (fn(*x, **options) ** 2).sum() / 10, (0, 1, 2, 3))(*arrays)
 
-    expected = gradients(jax.nn.dot_product_attention, q, k, v, bias)
+    expected = gradients(jax_nn, q, k, v, bias)
     with jax.set_mesh(jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Explicit,))):
         shards = jax.device_put((q, k, v, bias), (of_queries, of_keys, of_keys, P()))
         actual = jax.jit(partial(gradients, flashlib.attention))(*shards)
@@ -257,6 +261,12 @@ def zeros(*shape, dtype="float32"):
         ({"implementation": "triton"}, ValueError, "implementation is 'triton'"),
         ({"is_causal": "yes"}, TypeError, "is_causal is 'yes'"),
         ({"scale": "1"}, TypeError, "scale is '1'"),
+        (
+            {"scale": np.ones((8, 1, 1))},
+            TypeError,
+            r"scale has shape \(8, 1, 1\); .* multiply query",
+        ),
+        ({"return_residual": "yes"}, TypeError, "return_residual is 'yes'"),
         ({"scale": np.nan}, ValueError, "scale is nan"),
         ({"mask": zeros(4, 4)}, TypeError, "mask has dtype float32; pass booleans"),
         ({"mask": zeros(3, 4, dtype=bool)}, ValueError, r"mask .* \(2, 8, 4, 4\)"),
@@ -288,3 +298,38 @@ def test_what_must_be_static_says_so(name):
     x = zeros(4, 1, 16)
     with pytest.raises(TypeError, match=f"(?s){name} is .* make it static"):
         jax.jit(flashlib.attention)(x, x, x, **{name: 1})
+
+
+@pytest.mark.parametrize("name", ["scale", "is_causal", "logit_softcap"])
+def test_one_for_each_head_is_not_told_that_static_would_do(name):
+    x = zeros(4, 2, 16)
+    with pytest.raises(TypeError, match=rf"{name} has shape \(2, 1, 1\)") as refusal:
+        jax.jit(flashlib.attention)(x, x, x, **{name: zeros(2, 1, 1)})
+    assert "static" not in str(refusal.value)
+
+
+@both
+def test_the_advice_for_a_scale_for_each_head_is_true(implementation):
+    (q, k, v, _), _ = Case(9, 9, heads=2).arrays()
+    scales = jnp.array([0.1, 0.4])
+    ours = flashlib.attention(
+        q * scales.reshape(1, 1, 2, 1), k, v, scale=1, implementation=implementation
+    )
+    assert_close(ours, jax_nn(q, k, v, scale=scales.reshape(2, 1, 1)))
+
+
+@pytest.mark.parametrize("implementation", ["pallas", "cudnn"])
+def test_float64_is_refused_by_the_back_ends_that_lack_it(implementation):
+    x = zeros(4, 1, 16, dtype="float64")
+    with jax.enable_x64(), pytest.raises((TypeError, ValueError), match=r"dtype .* pass .*'xla'"):
+        flashlib.attention(x, x, x, implementation=implementation)
+
+
+def test_the_docs_example_of_one_new_query():
+    docs = (Path(__file__).parents[1] / "docs" / "attention.md").read_text(encoding="utf-8")
+    example = re.search(r"## Decoding.*?```python\n(.*?)```", docs, re.DOTALL)[1]
+    (q, k, v, _), _ = Case(8, 8).arrays()
+    names = {"flashlib": flashlib, "q": q[:, 5:6], "k_cache": k, "v_cache": v}
+    exec(example, names)
+    assert_close(names["right"], jax_nn(q, k, v, is_causal=True)[:, 5:6])
+    assert_close(names["wrong"], v[:, :1])

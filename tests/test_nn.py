@@ -84,6 +84,14 @@ def test_a_window_is_refused_where_flax_does_not_say_where_the_query_is():
         layer(normal(2, 1, 16))
 
 
+@pytest.mark.usefixtures("strict_jax")
+@pytest.mark.parametrize(("batch", "queries"), [(2, 5), (0, 5), (2, 0)])
+def test_a_boolean_mask_under_strict_settings_and_empty_axes(batch, queries):
+    q, k = normal(batch, 3, queries, 2, 8), normal(batch, 3, 5, 2, 8)
+    out = attention_fn(q, k, k, mask=jnp.arange(5).reshape(1, 1, 5) == 4)
+    assert_close(out, jnp.broadcast_to(k[:, :, 4:], q.shape))
+
+
 def test_what_needs_the_weights_is_refused():
     options = {"dropout_rate": 0.1, "decode": False, "attention_fn": attention_fn}
     layer, x = nnx.MultiHeadAttention(4, 16, rngs=nnx.Rngs(0), **options), normal(5, 16)

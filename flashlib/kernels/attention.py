@@ -62,8 +62,9 @@ def _run(
                 f"implementation is 'pallas', but {cause}; pass None, or {TO_GET_THE_KERNEL}"
             )
         logging.getLogger("flashlib").warning(
-            f"flashlib.attention takes its slower loops, since {cause}. For the kernel, "
-            f"{TO_GET_THE_KERNEL}. To keep the loops, pass implementation='xla'."
+            f"flashlib.attention takes its slower loops, since {cause}. A sharded batch or heads "
+            "stay sharded, but a sharded sequence is gathered: use ring_attention for that. For "
+            f"the kernel, {TO_GET_THE_KERNEL}. To keep the loops, pass implementation='xla'."
         )
         return loops(*args)
 

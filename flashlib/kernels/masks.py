@@ -111,7 +111,7 @@ def _segment_spans(queries: Int[Array, "b q"], keys: Int[Array, "b k"], block: i
         return jnp.where(flags, starts, keys.shape[1]).min(axis=2), stop
 
     clear_start, clear_stop = hull(same)
-    is_unbroken = same.sum(axis=2) * SEGMENT_GRAIN == clear_stop - clear_start
+    is_unbroken = same.sum(axis=2, dtype=jnp.int32) * SEGMENT_GRAIN == clear_stop - clear_start
     return Span(*hull(meet), clear_start, jnp.where(is_unbroken, clear_stop, 0))
 
 

@@ -35,7 +35,7 @@ def stand_in(monkeypatch):
     monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
     monkeypatch.setattr(jax.nn, "dot_product_attention", plain)
     monkeypatch.setattr(
-        api, "_through_cudnn", lambda x, settings: cudnn.attend(x, settings.scoring)
+        api, "_through_cudnn", lambda x, settings: (cudnn.attend(x, settings.scoring), None)
     )
 
 
@@ -43,7 +43,9 @@ def assert_as_the_loops(wrap, *arrays, implementation="cudnn", **options):
     def run(implementation, *arrays):
         fn = wrap(functools.partial(flashlib.attention, implementation=implementation, **options))
         out, pullback = jax.vjp(fn, *arrays)
-        return out, *pullback(jnp.cos(jnp.arange(out.size)).reshape(out.shape).astype(out.dtype))
+        return out, *pullback(
+            jnp.cos(jnp.arange(out.size, dtype=float)).reshape(out.shape).astype(out.dtype)
+        )
 
     run = jax.jit(run, static_argnums=0)
     exact = run("xla", *(x.astype(jnp.float32) for x in arrays))
@@ -101,9 +103,24 @@ def test_what_it_would_get_wrong_is_refused_and_by_default_goes_to_the_loops(opt
 def test_it_is_no_default_where_xla_may_shard_the_call(devices, calls, monkeypatch):
     made = []
     monkeypatch.setattr(jax, "device_count", lambda: devices)
-    monkeypatch.setattr(api, "_through_cudnn", lambda x, settings: made.append(x) or x.q)
+    monkeypatch.setattr(api, "_through_cudnn", lambda x, settings: made.append(x) or (x.q, None))
     jax.eval_shape(lambda *x: flashlib.attention(*x), *qkv())
     assert len(made) == calls
+
+
+def test_a_traced_scale_is_served_when_it_is_asked_for():
+    def learnt(fn):
+        return lambda q, k, v, scale: fn(q, k, v, scale=scale)
+
+    assert_as_the_loops(learnt, *qkv(), jnp.bfloat16(0.25))
+
+
+@pytest.mark.parametrize(("precision", "scale"), [("highest", None), (None, 0.3)])
+def test_it_is_no_default_where_it_would_be_too_coarse(precision, scale, monkeypatch):
+    monkeypatch.setattr(jax, "device_count", lambda: 1)
+    monkeypatch.setattr(api, "_through_cudnn", lambda *_, **__: pytest.fail("cuDNN was taken"))
+    with jax.default_matmul_precision(precision):
+        jax.eval_shape(lambda s, *x: flashlib.attention(*x, scale=s), scale, *qkv())
 
 
 @pytest.mark.skipif(not ON_A_GPU, reason="needs a GPU")

@@ -74,6 +74,11 @@ def test_explicit_axes_take_the_kernel_only_if_all_are(second, kernels):
     assert kernels_on_a_tpu(jax.jit(training), *placed(sharding)) == kernels
 
 
+def test_vmap_over_an_axis_that_is_sharded_explicitly_is_refused_in_our_words():
+    with jax.set_mesh(mesh := mesh_of(EXPLICIT)), pytest.raises(ValueError, match="batch axis"):
+        jax.jit(jax.vmap(training)).trace(*placed(NamedSharding(mesh, P("x"))))
+
+
 def test_on_chips_that_are_not_there():
     with lowering.as_if_on("v6e", 2) as mesh:
         assert kernels_on_a_tpu(jax.jit(training), *placed(NamedSharding(mesh, P("chip")))) == 0
