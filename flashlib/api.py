@@ -77,7 +77,6 @@ def attention(
         **arguments.segments(segment_ids, batch, queries, keys),
         array=arguments.for_scores("mask", mask, scores),
     )
-    arguments.check_flag("return_residual", return_residual)
     fixed_scale, factor = arguments.scale(scale, q)
     bias = arguments.for_scores("bias", bias, scores)
     if bias is not None and bias.dtype != jnp.bfloat16:
@@ -86,6 +85,7 @@ def attention(
     cap = arguments.cap(logit_softcap)
     scoring = Scoring(fixed_scale, cap, bias is not None, _precision(working_dtype(q)))
     settings = _settings(scoring, implementation, q.dtype)
+    back_end: Callable[..., Any]
     if 0 in scores:
         back_end = _through_nothing
     elif _takes_cudnn(inputs, scoring, implementation, return_residual):

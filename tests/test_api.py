@@ -266,7 +266,6 @@ def zeros(*shape, dtype="float32"):
             TypeError,
             r"scale has shape \(8, 1, 1\); .* multiply query",
         ),
-        ({"return_residual": "yes"}, TypeError, "return_residual is 'yes'"),
         ({"scale": np.nan}, ValueError, "scale is nan"),
         ({"mask": zeros(4, 4)}, TypeError, "mask has dtype float32; pass booleans"),
         ({"mask": zeros(3, 4, dtype=bool)}, ValueError, r"mask .* \(2, 8, 4, 4\)"),

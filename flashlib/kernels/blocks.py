@@ -98,7 +98,7 @@ def with_factor(
 
 def of_sequence(inputs: Inputs, table: dict[str, Ref], batch: Index) -> Mask:
     """The mask, with one sequence's scalars."""
-    scalars = {name: _entry(table[name], batch) for name in SCALARS if name in table}
+    scalars: dict[str, Any] = {n: _entry(table[n], batch) for n in SCALARS if n in table}
     return dataclasses.replace(inputs.mask, **scalars)
 
 

@@ -22,7 +22,7 @@ def unless_partitioned(kernel: Pass, otherwise: Pass, *args: Any) -> tuple[Array
     arrays, tree = jax.tree.flatten(args)
 
     def flat(fn: Pass) -> Pass:
-        return lambda *arrays: fn(*tree.unflatten(arrays))
+        return lambda *arrays: fn(*jax.tree.unflatten(tree, arrays))
 
     jaxpr = jax.make_jaxpr(flat(kernel))(*arrays)
     return tuple(CHOICE.bind(*arrays, jaxpr=jaxpr, otherwise=flat(otherwise)))
