@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from flashlib.classroom.claims import claim
     from flashlib.classroom.examples import agree, random_head
     from flashlib.classroom.inspecting.widget import xray
+    from flashlib.classroom.interpreting import strictly
     from flashlib.classroom.results.files import save_results
     from flashlib.classroom.scoring import scoreboard
     from flashlib.classroom.tables import Table, comparison_table, listing, steps_of
@@ -25,12 +26,14 @@ __all__ = [
     "save_results",
     "scoreboard",
     "steps_of",
+    "strictly",
     "xray",
 ]
 _HOMES = {
     "claims": ("claim",),
     "examples": ("agree", "random_head"),
     "inspecting.widget": ("xray",),
+    "interpreting": ("strictly",),
     "results.files": ("save_results",),
     "scoring": ("scoreboard",),
     "tables": ("Table", "comparison_table", "listing", "steps_of"),
