@@ -1,0 +1,325 @@
+"""A stand-in for an attached TPU or GPU, for tests only. Its figures are made up.
+
+    with attached("v6e") as host:   # or any other name in KINDS
+        rows = measure.compare(...)
+
+In a notebook's kernel, with the repository on `sys.path`, this line lasts until the kernel ends:
+
+    from tests.stand_in import attach; host = attach("v6e")
+
+The seam is the name `jax` in measure/timing.py and measure/pricing.py, so all of their code runs.
+To every other module the machine is still a CPU. Nothing is executed: a program's memory is the
+record's, or else the trace's, and its time is `host.kind.slowdown` times the estimate for
+`host.kind.model`. The check of values before results are saved is made up too.
+
+While it is attached, `time.perf_counter()` is a fake clock, which `host.now` also gives. It starts
+at 0, and only compiling (COMPILE_SECONDS) and running (DISPATCH_SECONDS more than the program's
+time) advance it. Call it as `time.perf_counter()`: a name imported earlier is the real clock.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import math
+import time
+import weakref
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.experimental import pallas as pl
+
+from flashlib.classroom.results import files
+from flashlib.classroom.results.values import ValueCheck
+from flashlib.measure import estimating, pricing, recorded, timing
+from flashlib.measure.chips import CHIPS, GiB, MiB
+from flashlib.measure.lowering import as_if_on
+
+COMPILE_SECONDS, DISPATCH_SECONDS, CHECK_SECONDS = 2.0, 65e-6, 3.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    device_kind: str
+    model: str  # the chip whose estimates its figures are made from
+    slowdown: float
+    hbm_bytes: float
+    vmem_bytes: int = 128 * MiB
+    count: int = 1
+    platform: str = "tpu"
+
+
+KINDS = {
+    "v5e": Kind("TPU v5 lite", "v5e", 1.25, 15.75 * GiB),
+    "v6e": Kind("TPU v6 lite", "v6e", 1.25, 31.24 * GiB),
+    "eight v5e": Kind("TPU v5 lite", "v5e", 1.25, 15.75 * GiB, count=8),
+    "unknown": Kind("TPU v4", "v5e", 0.7, 30.75 * GiB, vmem_bytes=16 * MiB),
+    "gpu": Kind("NVIDIA A100-SXM4-40GB", "v5e", 0.6, 30 * GiB, platform="gpu"),
+}
+
+
+def _exhausted(message):
+    return jax.errors.JaxRuntimeError(f"RESOURCE_EXHAUSTED: {message}")
+
+
+def _size(x):
+    return math.prod(x.shape) * jnp.dtype(x.dtype).itemsize
+
+
+class Device:
+    """An allocator. As on a TPU, a program's temporaries are reserved while it is loaded."""
+
+    num_cores = 1
+
+    def __init__(self, kind, number):
+        self.kind, self.id = kind, number
+        self.platform, self.device_kind = kind.platform, kind.device_kind
+        self.sharding = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
+        self.buffers, self.loaded = weakref.WeakSet(), weakref.WeakSet()
+        self.peak_in_use = self.peak_reserved = 0
+
+    @property
+    def in_use(self):
+        return sum(buffer.nbytes for buffer in self.buffers)
+
+    @property
+    def reserved(self):
+        return max((program.temporaries for program in self.loaded), default=0)
+
+    def memory_stats(self):
+        return {
+            "bytes_in_use": self.in_use,
+            "peak_bytes_in_use": self.peak_in_use,
+            "bytes_reserved": self.reserved,
+            "peak_bytes_reserved": self.peak_reserved,
+            "bytes_limit": int(self.kind.hbm_bytes),
+        }
+
+    def allocate(self, size):
+        free = self.kind.hbm_bytes - self.in_use - self.reserved
+        if size > free and self.platform == "gpu":
+            raise _exhausted(f"Out of memory while trying to allocate {size / GiB:.2f}GiB.")
+        if size > free:
+            raise _exhausted(
+                f"Error allocating device buffer: Attempting to allocate {size / GiB:.2f}G. That "
+                f"was not possible. There are {free / GiB:.2f}G free.; (0x0x0_HBM0)"
+            )
+        buffer = Buffer(self, size)
+        self.buffers.add(buffer)
+        self.peak_in_use = max(self.peak_in_use, self.in_use)
+        return buffer
+
+    def load(self, program):
+        free = self.kind.hbm_bytes - self.in_use
+        if program.temporaries > free:
+            raise _exhausted(
+                "Error loading program 'jit_program': Attempting to reserve "
+                f"{program.temporaries / GiB:.2f}G at the bottom of memory. That was not possible. "
+                f"There are {free / GiB:.2f}G free, 0B reserved, and {free / GiB:.2f}G reservable."
+            )
+        self.loaded.add(program)
+        self.peak_reserved = max(self.peak_reserved, self.reserved)
+
+
+class Buffer:
+    def __init__(self, device, nbytes):
+        self.device, self.nbytes, self.sharding = device, nbytes, device.sharding
+
+
+@dataclasses.dataclass(eq=False)
+class Program:
+    host: "Host"
+    device: Device
+    arguments: int
+    results: int
+    temporaries: int
+    seconds: float
+
+    def memory_analysis(self):
+        return SimpleNamespace(
+            argument_size_in_bytes=self.arguments,
+            output_size_in_bytes=self.results,
+            alias_size_in_bytes=0,
+            temp_size_in_bytes=self.temporaries,
+        )
+
+    def __call__(self, *buffers):
+        assert all(buffer.device is self.device for buffer in buffers)
+        if self.device.platform == "tpu":
+            self.device.load(self)
+        result = self.device.allocate(self.results)
+        if self.device.platform == "gpu":
+            self.device.allocate(self.temporaries)  # and freed at once
+        self.host.now += DISPATCH_SECONDS + self.seconds
+        self.host.calls.append((self.device.id, self.seconds))
+        return result
+
+
+class _Over:
+    """A module, with some of its names replaced."""
+
+    def __init__(self, module, **names):
+        self.__dict__.update(names, _module=module)
+
+    def __getattr__(self, name):
+        return getattr(self._module, name)
+
+
+def _asked_of_price():
+    """A device is never told the formula or the allowance that `price` was given; a model is."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not pricing.price.__code__:
+        frame = frame.f_back
+    return {name: frame.f_locals[name] for name in ("work", "vmem_mib")} if frame else {}
+
+
+@functools.cache
+def _small_jaxpr(has_kernel):
+    x = jax.ShapeDtypeStruct((8, 128), "float32")
+    return jax.make_jaxpr(pl.pallas_call(lambda *refs: None, x) if has_kernel else jnp.exp)(x)
+
+
+class Host:
+    def __init__(self, kind):
+        self.kind = kind
+        self.devices = [Device(kind, number) for number in range(kind.count)]
+        self.now = 0.0
+        self.compiled = []  # the options of each compile
+        self.calls = []  # the device's id and the seconds of each call
+        self._default, self._traced = self.devices[0], []
+
+    def as_jax(self):
+        profiles = _Over(jax.profiler.ProfileData, from_file=lambda path: self._profile())
+        return _Over(
+            jax,
+            local_devices=lambda: self.devices,
+            default_device=self._default_device,
+            device_put=self._put,
+            block_until_ready=lambda x: x,
+            random=_Over(jax.random, normal=lambda key, shape, dtype: self.fill(shape, dtype)),
+            jit=lambda fn: SimpleNamespace(trace=functools.partial(self._trace, fn)),
+            make_jaxpr=lambda fn: functools.partial(self._jaxpr, fn),
+            profiler=_Over(jax.profiler, trace=self._profiling, ProfileData=profiles),
+        )
+
+    def fill(self, shape, dtype):
+        return self._default.allocate(_size(jax.ShapeDtypeStruct(shape, dtype)))
+
+    @contextlib.contextmanager
+    def _default_device(self, device):
+        before, self._default = self._default, device
+        try:
+            yield
+        finally:
+            self._default = before
+
+    def _device_at(self, place):
+        return next(d for d in self.devices if place is d or place is d.sharding)
+
+    def _put(self, x, place):
+        device = self._device_at(place)
+        if isinstance(x, Buffer):
+            return x if x.device is device else device.allocate(x.nbytes)
+        return device.allocate(_size(x) if hasattr(x, "shape") else 0)
+
+    def _jaxpr(self, fn, *args):
+        """A recorded program is not traced, which would take most of a sweep's time."""
+        vmem_mib = _asked_of_price().get("vmem_mib")
+        request = estimating.request_for(fn, args, self.kind.model, vmem_mib)
+        if answer := recorded.by_source(request, in_detail=False):
+            failure = answer.report.failure
+            is_plain = _asked_of_price().get("work") or (failure and failure.kind == "HBM")
+            return _small_jaxpr(bool(answer.report.vmem or (failure and not is_plain)))
+        with as_if_on(self.kind.model):
+            return jax.make_jaxpr(fn)(*args)
+
+    def _trace(self, fn, *args):
+        device = self._device_at(args[0].sharding) if args else self._default
+        shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in args]
+        lowered = SimpleNamespace(compile=functools.partial(self._compile, fn, shapes, device))
+        return SimpleNamespace(jaxpr=self._jaxpr(fn, *shapes), lower=lambda: lowered)
+
+    def _compile(self, fn, shapes, device, options):
+        self.now += COMPILE_SECONDS
+        self.compiled.append(options)
+        limit = options.get("xla_tpu_scoped_vmem_limit_kib", 0) * 1024
+        if limit > self.kind.vmem_bytes:
+            raise jax.errors.JaxRuntimeError("INVALID_ARGUMENT: the scoped vmem limit exceeds vmem")
+        asked = {"work": None, "vmem_mib": limit // MiB or None} | _asked_of_price()
+        estimate = functools.partial(
+            estimating.estimate, fn, *shapes, chip=self.kind.model, fresh=False, **asked
+        )
+        with recorded.paused():
+            model = estimate()
+            if not model.time and not model.failure:
+                model = dataclasses.replace(model, time=estimate(using="trace").time)
+        if limit and model.vmem and model.vmem.value > limit:
+            raise _exhausted(
+                "Ran out of memory in memory space vmem while allocating on stack. Scoped "
+                f"allocation with size {model.vmem.value / MiB:.2f}M and limit {limit / MiB:.2f}M "
+                "exceeded scoped vmem limit."
+            )
+        arguments = sum(map(_size, shapes))
+        if not model.failure:
+            temporaries, seconds = int(model.temporaries.value), model.time.value
+            results = max(int(model.footprint.value) - temporaries - arguments, 0)
+        elif model.failure.kind == "HBM" and asked["work"]:  # this kind may have more HBM
+            temporaries, results, work = int(model.failure.wanted), _size(shapes[0]), asked["work"]
+            seconds = CHIPS[self.kind.model].floor(work.flops, work.least_traffic(temporaries))
+        else:
+            raise jax.errors.JaxRuntimeError(model.failure.message)
+        if temporaries > self.kind.hbm_bytes and self.kind.platform == "tpu":
+            raise _exhausted(
+                "Ran out of memory on HBM, the total memory required for HLO temporaries "
+                f"({temporaries / GiB:.2f}G) exceeds available HBM "
+                f"({self.kind.hbm_bytes / GiB:.2f}G). HLO module: jit_program."
+            )
+        return Program(self, device, arguments, results, temporaries, seconds * self.kind.slowdown)
+
+    @contextlib.contextmanager
+    def _profiling(self, folder, **options):
+        start = len(self.calls)
+        yield
+        self._traced = self.calls[start:]
+        (Path(folder) / "host.xplane.pb").touch()
+
+    def _profile(self):
+        planes = []
+        for device in self.devices:
+            times = [seconds for number, seconds in self._traced if number == device.id]
+            events = [SimpleNamespace(duration_ns=seconds * 1e9) for seconds in times]
+            lines = [SimpleNamespace(name=n, events=events) for n in ("XLA Modules", "XLA Ops")]
+            planes.append(SimpleNamespace(name=f"/device:TPU:{device.id}", lines=lines))
+        return SimpleNamespace(planes=planes)
+
+    def check_values(self, versions, *_, **__):
+        self.now += CHECK_SECONDS * len(versions)
+        return [
+            ValueCheck(v, causal, "dQ", 0.004, 0.02) for causal in (False, True) for v in versions
+        ]
+
+
+@contextlib.contextmanager
+def attached(kind):
+    """`kind` is a name in KINDS, or a Kind of your own."""
+    host = Host(KINDS.get(kind, kind))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FLASHLIB_COMPILER", "off")
+        patch.setattr(timing, "jax", host.as_jax())
+        patch.setattr(timing, "jnp", _Over(jnp, zeros=host.fill))
+        patch.setattr(pricing, "jax", host.as_jax())
+        patch.setattr(time, "perf_counter", lambda: host.now)
+        patch.setattr(files, "check_values", host.check_values)
+        yield host
+
+
+_for_good = contextlib.ExitStack()
+
+
+def attach(kind):
+    """Attach it for the rest of this process, in place of any that this attached before."""
+    _for_good.close()
+    return _for_good.enter_context(attached(kind))
