@@ -34,7 +34,7 @@ from jax.experimental import pallas as pl
 
 from flashlib.classroom.results import files
 from flashlib.classroom.results.values import ValueCheck
-from flashlib.measure import estimating, pricing, recorded, timing
+from flashlib.measure import estimating, fingerprint, pricing, recorded, timing
 from flashlib.measure.chips import CHIPS, GiB, MiB
 from flashlib.measure.lowering import as_if_on
 
@@ -182,6 +182,50 @@ def _small_jaxpr(has_kernel):
     return jax.make_jaxpr(pl.pallas_call(lambda *refs: None, x) if has_kernel else jnp.exp)(x)
 
 
+def _frozen(x):
+    if isinstance(x, functools.partial):
+        return _frozen((x.func, x.args, tuple(x.keywords.items())))
+    return tuple(map(_frozen, x)) if isinstance(x, tuple) else x
+
+
+def _code_and_file(code):
+    return code, code.co_filename
+
+
+def _listing(generate):
+    return lambda x: list(generate(x))
+
+
+def _remembering(fn, key):
+    answers = {}
+
+    def remembered(x):
+        try:
+            found = key(x)
+            hash(found)
+        except TypeError:  # an array of integers
+            return fn(x)
+        if found not in answers:
+            answers[found] = fn(x)
+        return answers[found]
+
+    return remembered
+
+
+# Naming a program by its source is most of what is left of a sweep's time.
+_SHORTCUTS = [
+    (
+        recorded,
+        "source_key",
+        _remembering(recorded.source_key, lambda r: _frozen(tuple(vars(r).values()))),
+    ),
+    (fingerprint, "_definition", _remembering(fingerprint._definition, _code_and_file)),
+    (fingerprint, "_plain", _remembering(fingerprint._plain, lambda node: (type(node), node))),
+    (fingerprint, "_imports", functools.cache(_listing(fingerprint._imports))),
+    (fingerprint, "_global_names", functools.cache(_listing(fingerprint._global_names))),
+]
+
+
 class Host:
     def __init__(self, kind):
         self.kind = kind
@@ -313,6 +357,8 @@ def attached(kind):
         patch.setattr(pricing, "jax", host.as_jax())
         patch.setattr(time, "perf_counter", lambda: host.now)
         patch.setattr(files, "check_values", host.check_values)
+        for shortcut in _SHORTCUTS:
+            patch.setattr(*shortcut)
         yield host
 
 
