@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from flashlib.classroom.inspecting.widget import xray
     from flashlib.classroom.interpreting import strictly
     from flashlib.classroom.results.files import save_results
+    from flashlib.classroom.results.sweeping import run_sweep
     from flashlib.classroom.scoring import scoreboard
     from flashlib.classroom.tables import Table, comparison_table, listing, steps_of
     from flashlib.classroom.widgets import explore
@@ -23,6 +24,7 @@ __all__ = [
     "figures",
     "listing",
     "random_head",
+    "run_sweep",
     "save_results",
     "scoreboard",
     "steps_of",
@@ -35,6 +37,7 @@ _HOMES = {
     "inspecting.widget": ("xray",),
     "interpreting": ("strictly",),
     "results.files": ("save_results",),
+    "results.sweeping": ("run_sweep",),
     "scoring": ("scoreboard",),
     "tables": ("Table", "comparison_table", "listing", "steps_of"),
     "widgets": ("explore",),

@@ -11,6 +11,7 @@ from flashlib.measure.estimating import Source, check_source, estimate
 from flashlib.measure.pricing import price
 from flashlib.measure.progress import counted
 from flashlib.measure.reading import Failure, Quantity, Reading
+from flashlib.measure.timing import accelerator
 from flashlib.measure.versions import VERSIONS, find_version
 from flashlib.measure.workload import Workload
 
@@ -66,7 +67,9 @@ def price_version(
     except (ValueError, NotImplementedError) as error:
         if fn:
             raise
-        reading = Reading(chip, failure=Failure("refused", str(error)))  # such as a ragged length
+        device = accelerator() if use_device else None
+        refusal = Failure("refused", str(error))  # such as of a ragged length
+        reading = Reading(device.device_kind if device else chip, failure=refusal)
     return Row(name, workload, reading)
 
 
@@ -86,14 +89,23 @@ def compare(
     for name in versions:
         find_version(name)
     pairs = [(name, workload) for workload in workloads for name in versions]
+    rows = [
+        price_version(name, w, chip=chip, fresh=fresh, use_device=use_device, using=using)
+        for name, w in counted(pairs, "comparing")
+    ]
+    return with_one_source(rows)
 
-    def price_all(source: Source) -> list[Row]:
-        return [
-            price_version(name, w, chip=chip, fresh=fresh, use_device=use_device, using=source)
-            for name, w in counted(pairs, "comparing")
-        ]
 
-    return price_all(using) if using else from_one_source(price_all)
+def with_one_source(rows: list[Row]) -> list[Row]:
+    """Where estimated times are from both sources, take all from the trace. Nothing runs again."""
+
+    def traced(row: Row) -> Row:
+        if not (time := _estimated_time(row)) or time.is_traced:
+            return row
+        chip = row.reading.device
+        return price_version(row.version, row.workload, chip=chip, use_device=False, using="trace")
+
+    return [traced(row) for row in counted(rows, "tracing")] if mixes_sources(rows) else rows
 
 
 def from_one_source(price_all: Callable[[Source], Priced]) -> Priced:

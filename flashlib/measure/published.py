@@ -65,6 +65,27 @@ def _run(row: dict[str, str]) -> TokamaxRun:
 
 
 @dataclasses.dataclass(frozen=True)
+class PlainRun:
+    """Plain attention on a v6e. Its backward pass, timed alone, computes the scores again."""
+
+    workload: Workload  # with gradients
+    forward: float  # seconds
+    backward: float
+
+
+def plain_v6e_runs() -> list[PlainRun]:
+    """The bf16 runs of which tokamax's authors timed both passes; NOTICE has the source."""
+    with (DATA / "published_v6e_backward.csv").open(newline="", encoding="utf-8") as file:
+        return [_plain_run(row) for row in csv.DictReader(file)]
+
+
+def _plain_run(row: dict[str, str]) -> PlainRun:
+    length, heads, dim, batch = (int(row[name]) for name in ("length", "heads", "dim", "batch"))
+    workload = Workload(length, heads, dim, batch, is_causal=row["causal"] == "1", gradients=True)
+    return PlainRun(workload, float(row["forward_ms"]) / 1e3, float(row["backward_ms"]) / 1e3)
+
+
+@dataclasses.dataclass(frozen=True)
 class V5eRun:
     kernel: str  # JAX's "flash" or "splash" on bf16, a square bf16 "matmul", or an f32 "add"
     shape: tuple[int, ...]  # of each argument

@@ -70,6 +70,18 @@ def test_the_bound_is_below_every_published_time_for_plain_attention():
         )
 
 
+def test_with_gradients_the_bound_is_a_quarter_to_a_third_of_the_backward_pass_alone():
+    def bound(run):
+        work = naive_work(run.workload)
+        return measure.CHIPS["v6e"].floor(work.flops, work.traffic + work.spill_traffic)
+
+    runs = published.plain_v6e_runs()
+    alone = [bound(run) / run.backward for run in runs]
+    both = [bound(run) / (run.forward + run.backward) for run in runs]
+    assert len(runs) == 26
+    assert [round(f(x), 2) for x in (alone, both) for f in (min, max)] == [0.22, 0.33, 0.17, 0.25]
+
+
 def rows_of(version, times):
     def reading(time):
         if time is None:

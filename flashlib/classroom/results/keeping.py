@@ -1,0 +1,88 @@
+"""A results file that is written again after every row, so that an ending runtime loses none."""
+
+import dataclasses
+import itertools
+import json
+import os
+import platform
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import flashlib
+from flashlib.classroom.results import files
+from flashlib.classroom.results.files import Results
+from flashlib.classroom.setup import stack
+from flashlib.measure import Row
+
+
+@dataclasses.dataclass
+class GrowingFile:
+    path: Path
+    results: Results
+    is_ours: bool = False  # whether we made what is at `path`, or are going on from it
+    trouble: str = ""  # why the last write failed
+
+    def add(self, rows: Sequence[Row]) -> None:
+        """Each takes the place of any row for the same version and workload."""
+        merged = {(row.version, row.workload): row for row in (*self.results.rows, *rows)}
+        self.keep(dataclasses.replace(self.results, rows=list(merged.values())))
+
+    def keep(self, results: Results) -> None:
+        """A full disk, or a Drive that has gone, must not stop the measuring."""
+        self.results = results
+        try:
+            if self.is_ours:
+                _replace(self.path, json.dumps(dataclasses.asdict(results), indent=1).encode())
+            else:
+                self.path, self.is_ours = files.write(results, self.path), True
+            self.trouble = ""
+        except OSError as error:
+            if not self.trouble:
+                print(f"{self.path} cannot be written ({error.strerror}); measuring goes on.")
+            self.trouble = error.strerror or repr(error)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """In one step, so that the file is whole whenever the process ends."""
+    target = path.resolve()  # a link to Drive stays a link
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".flashlib-") as folder:
+        draft = Path(folder, target.name)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+
+def begun(path: Path, device_kind: str) -> GrowingFile:
+    """Nothing is written until there is a row. If the name is taken by then, it gets a number."""
+    versions = {"flashlib-course": flashlib.__version__, "python": platform.python_version()}
+    versions |= {name: found for name in stack.REFERENCE if (found := stack.installed(name))}
+    return GrowingFile(path, Results(files.FORMAT, device_kind, versions, [], []))
+
+
+def resumed(path: Path, device_kind: str) -> GrowingFile:
+    """The first of `path` and its numbered successors that this device and stack wrote, if any."""
+    numbered = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
+    for name in itertools.chain([path], numbered):
+        new = begun(name, device_kind)
+        if not os.path.lexists(name):
+            break
+        try:
+            return GrowingFile(name, _earlier(name, new.results), is_ours=True)
+        except ValueError as error:
+            print(f"{name} is left as it is, since {error}.")
+    return new
+
+
+def _earlier(path: Path, here: Results) -> Results:
+    try:
+        found = files.load(path)
+    except (ValueError, OSError) as error:
+        raise ValueError("it holds no results that can be read") from error
+    if found.chip != here.chip:
+        raise ValueError(f"its results are for {found.chip}")
+    if (found.format, found.versions) != (here.format, here.versions):
+        raise ValueError("its results are from other versions of JAX, Python or the course")
+    return found
