@@ -34,7 +34,7 @@ from jax.experimental import pallas as pl
 
 from flashlib.classroom.results import files
 from flashlib.classroom.results.values import ValueCheck
-from flashlib.measure import estimating, fingerprint, pricing, recorded, timing
+from flashlib.measure import Work, estimating, fingerprint, pricing, recorded, timing
 from flashlib.measure.chips import CHIPS, GiB, MiB
 from flashlib.measure.lowering import as_if_on
 
@@ -65,6 +65,13 @@ def _exhausted(message):
     return jax.errors.JaxRuntimeError(f"RESOURCE_EXHAUSTED: {message}")
 
 
+def _out_of_vmem(size, limit):
+    return _exhausted(
+        "Ran out of memory in memory space vmem while allocating on stack. Scoped allocation with "
+        f"size {size / MiB:.2f}M and limit {limit / MiB:.2f}M exceeded scoped vmem limit."
+    )
+
+
 def _size(x):
     return math.prod(x.shape) * jnp.dtype(x.dtype).itemsize
 
@@ -80,6 +87,7 @@ class Device:
         self.sharding = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
         self.buffers, self.loaded = weakref.WeakSet(), weakref.WeakSet()
         self.peak_in_use = self.peak_reserved = 0
+        self.has_halted = False  # as after a kernel that read out of bounds
 
     @property
     def in_use(self):
@@ -99,6 +107,8 @@ class Device:
         }
 
     def allocate(self, size):
+        if self.has_halted:
+            raise jax.errors.JaxRuntimeError("FAILED_PRECONDITION: The program has halted.")
         free = self.kind.hbm_bytes - self.in_use - self.reserved
         if size > free and self.platform == "gpu":
             raise _exhausted(f"Out of memory while trying to allocate {size / GiB:.2f}GiB.")
@@ -127,6 +137,12 @@ class Device:
 class Buffer:
     def __init__(self, device, nbytes):
         self.device, self.nbytes, self.sharding = device, nbytes, device.sharding
+
+    def on_device_size_in_bytes(self):
+        return self.nbytes
+
+    def delete(self):
+        self.device.buffers.discard(self)
 
 
 @dataclasses.dataclass(eq=False)
@@ -281,6 +297,8 @@ class Host:
             return jax.make_jaxpr(fn)(*args)
 
     def _trace(self, fn, *args):
+        if isinstance(fn, functools.partial) and not (fn.args or fn.keywords):
+            fn = fn.func  # as the record knows it
         device = self._device_at(args[0].sharding) if args else self._default
         shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in args]
         lowered = SimpleNamespace(compile=functools.partial(self._compile, fn, shapes, device))
@@ -301,17 +319,16 @@ class Host:
             if not model.time and not model.failure:
                 model = dataclasses.replace(model, time=estimate(using="trace").time)
         if limit and model.vmem and model.vmem.value > limit:
-            raise _exhausted(
-                "Ran out of memory in memory space vmem while allocating on stack. Scoped "
-                f"allocation with size {model.vmem.value / MiB:.2f}M and limit {limit / MiB:.2f}M "
-                "exceeded scoped vmem limit."
-            )
+            raise _out_of_vmem(model.vmem.value, limit)
+        if model.failure and model.failure.kind == "VMEM":
+            raise _out_of_vmem(model.failure.wanted, limit or model.failure.available)
         arguments = sum(map(_size, shapes))
         if not model.failure:
             temporaries, seconds = int(model.temporaries.value), model.time.value
             results = max(int(model.footprint.value) - temporaries - arguments, 0)
-        elif model.failure.kind == "HBM" and asked["work"]:  # this kind may have more HBM
-            temporaries, results, work = int(model.failure.wanted), _size(shapes[0]), asked["work"]
+        elif model.failure.kind == "HBM":  # this kind may have more HBM
+            temporaries, results = int(model.failure.wanted), _size(shapes[0])
+            work = asked["work"] or Work(0, temporaries)
             seconds = CHIPS[self.kind.model].floor(work.flops, work.least_traffic(temporaries))
         else:
             raise jax.errors.JaxRuntimeError(model.failure.message)

@@ -40,3 +40,9 @@ def find_chip(name: str) -> Chip:
             f"chip={name!r} is not one that we can estimate; pass {' or '.join(CHIPS)}"
         )
     return CHIPS[name]
+
+
+def chip_of(device: str) -> Chip | None:
+    """The chip that a reading's `device` names, by our name for it or by either of JAX's."""
+    known = (c for c in CHIPS.values() if device in (c.name, c.device_kind, f"TPU {c.name}"))
+    return next(known, None)

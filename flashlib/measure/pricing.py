@@ -8,7 +8,7 @@ import jax
 
 from flashlib.measure import timing
 from flashlib.measure.calls import check_arrays, without_interpreter
-from flashlib.measure.chips import CHIPS, find_chip
+from flashlib.measure.chips import chip_of, find_chip
 from flashlib.measure.estimating import Source, check_source, estimate
 from flashlib.measure.reading import Failure, Reading, Work
 from flashlib.measure.tables import holds_the_interpreter, kernel_calls
@@ -32,10 +32,8 @@ def price(
     check_arrays(args)
     check_source(using)
 
-    def estimate_for(name: str) -> Reading:
-        return estimate(
-            fn, *args, chip=name, work=work, vmem_mib=vmem_mib, fresh=fresh, using=using
-        )
+    def estimate_for(name: str, mib: int | None = vmem_mib) -> Reading:
+        return estimate(fn, *args, chip=name, work=work, vmem_mib=mib, fresh=fresh, using=using)
 
     device = timing.accelerator()
     if device is None:
@@ -44,13 +42,13 @@ def price(
     if holds_the_interpreter(jaxpr) or (device.platform != "tpu" and kernel_calls(jaxpr, [])):
         return estimate_for(chip)  # which refuses the interpreter, and says why
     measured = timing.run(fn, *args, device=device, vmem_mib=vmem_mib)
-    twin = next((c.name for c in CHIPS.values() if c.device_kind == device.device_kind), None)
+    twin = chip_of(device.device_kind)
     if twin is None:
         return measured
     try:
-        expected = estimate_for(twin)
+        expected = estimate_for(twin.name, timing.vmem_allowance(device, vmem_mib))
     except Exception as error:  # a failed estimate must not cost the measurement
-        expected = Reading(twin, failure=Failure("unavailable", str(error)))
+        expected = Reading(twin.name, failure=Failure("unavailable", str(error)))
     if measured.failure:
         return dataclasses.replace(measured, estimate=expected)
     return dataclasses.replace(

@@ -9,6 +9,7 @@ from flashlib.measure.chips import GiB, KiB, MiB
 
 Label = Literal["measured", "compiled", "estimated", "cited"]
 TRACE = "the trace"  # how the method of every figure from that source begins
+WHOLE_PROCESS = "since this process began"  # and that of a `device_peak` in older results files
 
 
 def format_bytes(size: float) -> str:
@@ -47,6 +48,8 @@ class Quantity:
     @property
     def origin(self) -> str:
         """The label, and the source where the label leaves it open."""
+        if self.method.startswith(WHOLE_PROCESS):
+            return f"{self.label} {WHOLE_PROCESS}: not this program's own"
         return f"{self.label} from {TRACE}" if self.is_traced else self.label
 
     def __repr__(self) -> str:
@@ -70,7 +73,7 @@ class Failure:
     def from_error(cls, error: Exception) -> "Failure":
         """Read the compiler's complaint, and its figures if it ran out of memory."""
         text = str(error).strip()
-        if not re.search("RESOURCE_EXHAUSTED|out of memory", text):
+        if not re.search("RESOURCE_EXHAUSTED|[Oo]ut of memory", text):
             return cls("refused", _shorten(text))
         # The message quotes the instruction, whose text changes from one compile to the next.
         text = re.sub(r" for %.*?\}\. (?=Scoped)", ". ", text, flags=re.S)
@@ -81,7 +84,7 @@ class Failure:
             or re.search(r"\(size=(\d+)\) would exceed memory \(size=(\d+)\)", text)
         )
         wanted, available = map(_parse_size, sizes.groups()) if sizes else (None, None)
-        space = re.search(r"space[ =]([a-z]+)", text)
+        space = re.search(r"(?:memory space |space=)([a-z]+)", text)
         if space and space[1] not in ("hbm", "vmem"):
             return cls("refused", _shorten(text))
         return cls(
@@ -101,8 +104,9 @@ class Failure:
         return f"out of {self.kind}: wants {wanted} of {available} ({origin})"
 
 
-def _parse_size(text: str) -> float:
-    return float(text.rstrip("BKMGT")) * 1024 ** max("BKMGT".find(text[-1]), 0)
+def _parse_size(text: str) -> float | None:
+    size = re.match(r"(\d+(?:\.\d+)?)([KMGT]?)", text)
+    return float(size[1]) * 1024 ** "BKMGT".index(size[2] or "B") if size else None
 
 
 def _shorten(text: str) -> str:
@@ -134,7 +138,7 @@ class Reading:
     traffic: Quantity | None = None
     time: Quantity | None = None
     vmem: Quantity | None = None  # what the hungriest Pallas kernel uses
-    device_peak: Quantity | None = None  # the allocator's peak since the process began
+    device_peak: Quantity | None = None  # the footprint as the device counted it, if it could
     failure: Failure | None = None
     times: tuple[float, ...] = ()  # the seconds of every timed call
     recorded: str | None = None  # the versions that made it, if it comes from the shipped table

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import types
 
 import jax
@@ -39,12 +40,39 @@ def test_a_trace_gives_the_times_of_whole_programs_on_the_chip():
     assert timing.program_times(profile) == pytest.approx([2e-6, 4e-6])
 
 
+def test_a_program_on_another_chip_does_not_spoil_the_trace():
+    other = """planes { name: "/device:TPU:3" lines {
+        name: "XLA Modules" events { duration_ps: 7000000 } } }"""
+    profile = jax.profiler.ProfileData.from_text_proto(other + TRACE)
+    assert timing.program_times(profile) == pytest.approx([2e-6, 4e-6])
+
+
+def test_a_run_leaves_no_program_loaded_and_the_callers_array_whole():
+    def double(x, y):
+        return 2 * x + y
+
+    mine, client = jnp.ones(X.shape), jax.devices()[0].client
+    measure.run(jnp.add, X, mine)  # the programs that make inputs do stay
+    gc.collect()
+    before = len(client.live_executables())
+    assert measure.run(double, X, mine).time
+    assert len(client.live_executables()) == before
+    assert mine.sum() == mine.size
+
+
+def test_a_run_takes_one_device_whatever_mesh_is_set():
+    with jax.set_mesh(jax.make_mesh((8,), ("x",))):
+        assert measure.run(jnp.add, X, X, device=jax.devices()[3]).time
+
+
 def test_a_real_trace_is_read_and_one_with_no_tpu_in_it_gives_no_times(monkeypatch):
     call = functools.partial(jax.jit(jnp.exp), jnp.ones(8))
     assert timing._traced_times(call, 2) == []
     monkeypatch.setattr(timing, "program_times", lambda profile: [1.0, 1.0] * any(profile.planes))
     assert timing._traced_times(call, 2) == [1.0, 1.0]
     assert timing._traced_times(call, 3) == []
+    monkeypatch.setattr(timing, "program_times", lambda profile: [0.0, 0.0])
+    assert timing._traced_times(call, 2) == []
 
 
 def test_running_out_of_memory_on_the_device_is_a_result(monkeypatch):
