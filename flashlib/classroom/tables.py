@@ -12,6 +12,7 @@ from rich.text import Text
 
 from flashlib import measure
 from flashlib.measure import Reading, Row
+from flashlib.measure.chips import CHIPS, chip_of
 from flashlib.measure.comparison import mixes_sources
 from flashlib.measure.hlo import Buffer, Operation
 
@@ -19,6 +20,11 @@ from flashlib.measure.hlo import Buffer, Operation
 _MINOR = {"broadcast", "convert", "copy", "iota", "transpose", "reshape", "compare", "select"}
 _PLAIN_NAMES = {"convolution": "matmul", "exponential": "exp", "reduce-window": "reduce"}
 TWO_SOURCES = "Times from the compiler and times from the trace cannot be compared."
+TWO_DEVICES = "Numbers from different devices cannot be compared."
+PEAK = (
+    "The peak is the footprint as the device counted it. A device's counters cannot be reset, so a "
+    "dash stands where an earlier, larger program hid this one's."
+)
 
 
 class Table:
@@ -82,12 +88,24 @@ def describe(rows: Sequence[Row]) -> str:
     dtype = {"bfloat16": "bf16", "float32": "f32", "float16": "fp16"}.get(w.dtype, w.dtype)
     parts = [
         dtype,
-        f"batch {w.batch}" * (w.batch > 1),
-        f"{w.heads} head{'s' * (w.heads > 1)} of {w.dim}",
+        f"batch {w.batch}" if w.batch > 1 else "",
+        f"{w.heads} {'heads' if w.heads > 1 else 'head'} of {w.dim}",
+        "causal" if w.is_causal else "",
+        "with gradients" if w.gradients else "forward",
     ]
-    parts += ["causal" * w.is_causal, "with gradients" if w.gradients else "forward"]
     devices = " and ".join(dict.fromkeys(row.reading.device for row in rows))
     return f"{', '.join(filter(None, parts))}, on {devices}"
+
+
+def device_of(row: Row) -> str:
+    """One name for a chip, whether the row was measured on it or estimated for it."""
+    chip = chip_of(row.reading.device)
+    return chip.name if chip else row.reading.device
+
+
+def mixes_devices(rows: Sequence[Row]) -> bool:
+    """As with a GPU, which measures plain JAX and has only estimates of a TPU's kernels."""
+    return len({device_of(row) for row in rows if row.reading.is_priced}) > 1
 
 
 def from_the_trace(rows: Sequence[Row]) -> str:
@@ -111,20 +129,30 @@ def comparison_table(rows: Sequence[Row]) -> Table:
     if len({row.workload for row in rows}) != 1:
         raise ValueError("rows must share one workload; make a table for each length and pass")
     is_mixed = len({row.reading.device for row in rows}) > 1
+    has_peaks = any(row.reading.device_peak for row in rows)
 
     def cells(row: Row) -> list[object]:
         reading, share = row.reading, row.share_of_peak
-        name = row.version + f" on {reading.device}" * is_mixed + "*" * bool(reading.recorded)
+        name = f"{row.version} on {reading.device}" if is_mixed else row.version
+        name += "*" if reading.recorded else ""
         if failure := reading.failure:
             is_refused = failure.kind == "refused"
             return [name, f"refused: {failure.message}" if is_refused else failure.summary]
         time = str(reading.time or "no estimate")
         if reading.time and share:
-            time += f", {'≤ ' * reading.time.is_bound}{share:.0%} of peak"
-        return [name, reading.footprint, reading.traffic, time]
+            time += f", {'≤ ' if reading.time.is_bound else ''}{share:.0%} of peak"
+        usual: list[object] = [name, reading.footprint, reading.traffic, time]
+        return [*usual, _peak(reading)] if has_peaks else usual
 
     header = ["version", "HBM footprint", "HBM traffic", "time"]
+    header += ["measured HBM peak"] if has_peaks else []
     return Table(header, map(cells, rows), _caption(rows))
+
+
+def _peak(reading: Reading) -> str | None:
+    if not (peak := reading.device_peak):
+        return None if reading.times else "not run"
+    return peak.amount if peak.origin == "measured" else str(peak)
 
 
 def _caption(rows: Sequence[Row]) -> str:
@@ -134,6 +162,12 @@ def _caption(rows: Sequence[Row]) -> str:
     parts.append(from_the_trace(rows))
     if mixes_sources(rows):
         parts.append(f'{TWO_SOURCES} Price them all with using="trace".')
+    if mixes_devices(rows):
+        parts.append(TWO_DEVICES)
+    if any(row.reading.times and not chip_of(row.reading.device) for row in rows):
+        parts.append(f"We know the traffic and the peak speed only on a {' or a '.join(CHIPS)}.")
+    if any(row.reading.device_peak for row in rows):
+        parts.append(PEAK)
     for row in rows:
         if row.reading.failure and not row.reading.is_priced:
             parts.append(f"Why is a version not priced? {row.reading.failure.message}")

@@ -18,10 +18,17 @@ from flashlib.classroom.figures.canvas import (
     picture,
     write,
 )
-from flashlib.classroom.figures.sources import are_from_two_sources, origins, warn_of_two_sources
+from flashlib.classroom.figures.sources import (
+    are_from_two_devices,
+    are_from_two_sources,
+    origins,
+    warn,
+)
+from flashlib.classroom.tables import TWO_SOURCES
 from flashlib.measure import Quantity
 
 Times = Mapping[str, Quantity | None]
+NOT_RIVALS = "This device's measured times and a TPU's estimated ones cannot be compared."
 
 
 def time_bars(title: str, cases: Mapping[str, Times]) -> Picture:
@@ -30,7 +37,7 @@ def time_bars(title: str, cases: Mapping[str, Times]) -> Picture:
     figure, (panel,) = canvas(title, 1.3 + 0.3 * len(cases) * len(versions))
     height, named = 0.8 / len(versions), set()
     every_time = [time for times in cases.values() for time in times.values()]
-    is_mixed = are_from_two_sources(every_time)
+    is_mixed = bool(_warning(every_time))
     for row, times in enumerate(cases.values()):
         for place, (name, time) in enumerate(times.items()):
             y = row + (place - (len(times) - 1) / 2) * height
@@ -43,11 +50,15 @@ def time_bars(title: str, cases: Mapping[str, Times]) -> Picture:
     return picture(figure, f"Bars of time for {' and '.join(versions)}: {'; '.join(cases)}.")
 
 
-def waterfall(title: str, steps: Times, rivals: Times, floor: float) -> Picture:
-    """What each step takes off the one before, then the rivals. `floor` is the peak's seconds."""
+def waterfall(title: str, steps: Times, rivals: Times, floor: float | None) -> Picture:
+    """What each step takes off the one before, then the rivals.
+
+    `floor` is the seconds at the chip's peak, if that is known. One that a time beats is another
+    chip's, and is not drawn.
+    """
     figure, (panel,) = canvas(title, 1.4 + 0.36 * (len(steps) + len(rivals)))
     every_time = [*steps.values(), *rivals.values()]
-    is_mixed = are_from_two_sources(every_time)
+    is_mixed = bool(_warning(every_time))
     for row, (before, time) in enumerate(itertools.pairwise([None, *steps.values()])):
         if is_mixed or not (before and time):
             _bar(panel, row, time, 0.7, "pallas", is_mixed)
@@ -60,8 +71,9 @@ def waterfall(title: str, steps: Times, rivals: Times, floor: float) -> Picture:
     for row, (name, time) in enumerate(rivals.items(), start=len(steps)):
         _bar(panel, row, time, 0.7, name, is_mixed)
     panel.axhline(len(steps) - 0.5, color=GREY, linewidth=0.8)
-    panel.axvline(1e3 * floor, color=ORANGE, linewidth=2)
-    write(panel, 1e3 * floor, -0.65, "the chip's peak", va="bottom", fontsize=9)
+    if floor and all(time.value >= floor for time in every_time if time):
+        panel.axvline(1e3 * floor, color=ORANGE, linewidth=2)
+        write(panel, 1e3 * floor, -0.65, "the chip's peak", va="bottom", fontsize=9)
     _finish(figure, [*steps, *rivals], every_time)
     return picture(figure, f"A waterfall of times, beside those of {', '.join(rivals)}.")
 
@@ -98,6 +110,11 @@ def _finish(figure: Figure, names: list[str], times: list[Quantity | None]) -> N
     panel.set(ylim=(len(names) - 0.4, -0.6), xlabel=f"time (ms, {labels})")
     longest = max((time.value for time in times if time), default=1e-3)
     panel.set_xlim(0, 1.25e3 * longest)
-    if are_from_two_sources(times):
+    if warning := _warning(times):
         panel.set_xlim(0, 1.6e3 * longest)  # room for each bar's origin
-        warn_of_two_sources(figure)
+        warn(figure, warning)
+
+
+def _warning(times: list[Quantity | None]) -> str:
+    found = {TWO_SOURCES: are_from_two_sources(times), NOT_RIVALS: are_from_two_devices(times)}
+    return "\n".join(words for words, is_so in found.items() if is_so)

@@ -26,7 +26,7 @@ from flashlib.classroom.figures.canvas import (
 from flashlib.classroom.figures.sources import origin_of_verdict, origins, warn_of_two_sources
 from flashlib.classroom.tables import caveat
 from flashlib.measure import Reading, format_bytes
-from flashlib.measure.chips import MiB, find_chip
+from flashlib.measure.chips import MiB, chip_of, find_chip
 from flashlib.measure.comparison import mixes_sources
 
 MATMUL_GRID = (2, 2, 3)
@@ -109,20 +109,21 @@ def pipeline(block_size: int, chip: str = "v5e") -> Picture:
 def block_sizes(readings: Mapping[tuple[int, int], Reading], block_q: int, block_k: int) -> Picture:
     """Time and VMEM for every (block_q, block_k), with one pair picked out."""
     chosen = readings[block_q, block_k]
-    chip = find_chip(chosen.device)
+    chip = chip_of(chosen.device)
     figure, (grid, meter) = canvas(
-        f"{block_q:,} × {block_k:,} on {chip.name}: {_cost(chosen)}", 4.2, (3.2, 1)
+        f"{block_q:,} × {block_k:,} on {chosen.device}: {_cost(chosen)}", 4.2, (3.2, 1)
     )
     _time_grid(grid, readings, (block_q, block_k))
 
     wanted = chosen.failure.wanted if chosen.failure and chosen.failure.kind == "VMEM" else None
     used = chosen.vmem.value if chosen.vmem else wanted or 0
-    limit = chip.kernel_vmem_bytes
+    limit = chip.kernel_vmem_bytes if chip else 0
     meter.bar(0, used / MiB, color=VERMILION if chosen.failure else BLUE, width=0.6)
-    meter.axhline(limit / MiB, color=INK)
-    write(meter, 0, limit / MiB, f"allowed: {format_bytes(limit)}", va="bottom")
+    if limit:
+        meter.axhline(limit / MiB, color=INK)
+        write(meter, 0, limit / MiB, f"allowed: {format_bytes(limit)}", va="bottom")
     meter.set(
-        ylim=(0, max(2 * limit, 1.05 * used) / MiB),
+        ylim=(0, max(2 * limit, 1.05 * used, MiB) / MiB),
         xlim=(-0.7, 0.7),
         xticks=[],
         ylabel=f"VMEM (MiB, {origin_of_verdict(chosen)})",

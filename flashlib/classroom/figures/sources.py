@@ -1,12 +1,12 @@
 """How a figure says where its numbers came from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from matplotlib.figure import Figure
 
 from flashlib.classroom.figures.canvas import VERMILION
-from flashlib.classroom.tables import TWO_SOURCES
-from flashlib.measure import Quantity, Reading
+from flashlib.classroom.tables import TWO_DEVICES, TWO_SOURCES, device_of, mixes_devices
+from flashlib.measure import Quantity, Reading, Row
 from flashlib.measure.comparison import mixes_sources
 from flashlib.measure.reading import TRACE
 
@@ -30,5 +30,26 @@ def are_from_two_sources(times: Iterable[Quantity | None]) -> bool:
     return mixes_sources([Reading("", time=time) for time in times])
 
 
+def are_from_two_devices(times: Iterable[Quantity | None]) -> bool:
+    """`price` estimates beside a measurement only for a kernel that the device cannot run."""
+    return {time.label for time in times if time} >= {"measured", "estimated"}
+
+
+def which_device(rows: Sequence[Row]) -> str:
+    """Where each version was priced, if that was not one device."""
+    if not mixes_devices(rows):
+        return ""
+    versions: dict[str, dict[str, None]] = {}
+    for row in rows:
+        if row.reading.is_priced:
+            versions.setdefault(device_of(row), {})[row.version] = None
+    places = [f"On {device}: {', '.join(names)}." for device, names in versions.items()]
+    return " ".join([*places, TWO_DEVICES])
+
+
 def warn_of_two_sources(figure: Figure) -> None:
-    figure.supxlabel(TWO_SOURCES, fontsize=10, fontweight="bold", color=VERMILION)
+    warn(figure, TWO_SOURCES)
+
+
+def warn(figure: Figure, words: str) -> None:
+    figure.supxlabel(words, fontsize=10, fontweight="bold", color=VERMILION)

@@ -1,0 +1,157 @@
+"""Figures and tables follow the chip that their rows came from. The measurements are made up."""
+
+import dataclasses
+import functools
+import json
+from pathlib import Path
+
+import pytest
+from matplotlib.text import Text
+
+from flashlib import measure
+from flashlib.classroom import comparison_table, figures
+from flashlib.classroom.figures import bars, kernels, results
+from flashlib.classroom.results import files
+from flashlib.measure import CHIPS, Failure, Reading, Row, Workload
+from tests.stand_in import KINDS, attached
+
+VERSIONS = ("naive", "tiled", "pallas", "jax flash")
+GPU = KINDS["gpu"].device_kind
+TWO_DEVICES = "cannot be compared"
+
+
+@functools.cache
+def rows_on(kind, length=8192):
+    with attached(kind):
+        return measure.compare([Workload(length)], VERSIONS)
+
+
+@pytest.fixture(autouse=True)
+def figures_as_they_are(monkeypatch):
+    """Each function returns its matplotlib figure, which is never rendered."""
+    monkeypatch.setenv("FLASHLIB_COMPILER", "off")
+    for module in (results, kernels, bars):
+        monkeypatch.setattr(module, "picture", lambda figure, _: figure)
+
+
+def words(figure):
+    return " ".join(" ".join(text.get_text() for text in figure.findobj(Text)).split())
+
+
+def marks(panel, markers):
+    return [line.get_xydata()[0] for line in panel.lines if line.get_marker() in markers]
+
+
+@pytest.mark.parametrize("name", CHIPS)
+@pytest.mark.parametrize("is_measured", [True, False])
+def test_the_roof_is_that_of_the_rows_chip_and_every_point_is_in_view(name, is_measured):
+    rows = rows_on(name) if is_measured else measure.compare([Workload(8192)], VERSIONS, chip=name)
+    (panel,) = figures.rooflines("", rows).axes
+    assert max(panel.lines[0].get_ydata()) == CHIPS[name].peak_flops / 1e12
+    low, high = panel.get_ylim()
+    assert [low < speed < high for _, speed in marks(panel, ("o", "v"))] == [True] * len(VERSIONS)
+    assert ("traffic, estimated" in panel.get_xlabel()) == is_measured
+
+
+def test_a_chip_that_we_do_not_know_gets_no_roof_and_no_finding():
+    figure = figures.rooflines("A finding", rows_on("unknown"))
+    assert not figure.axes[0].lines
+    assert "TPU v4" in words(figure)
+    assert "A finding" not in words(figure)
+
+
+def test_a_roof_has_only_its_own_chips_rows_and_names_the_others():
+    figure = figures.rooflines("", rows_on("gpu"))
+    assert len(marks(figure.axes[0], ("o", "v"))) == 2
+    assert f"Left out, since the roof is a v5e's: naive, tiled on {GPU}" in words(figure)
+    (panel,) = figures.rooflines("", [*rows_on("v5e"), *rows_on("v6e")[:1]], chip="v6e").axes
+    assert len(marks(panel, ("o", "v"))) == 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_scoreboards_mark_for_time_is_the_chips_or_none(kind):
+    panel = figures.scores(rows_on(kind), rows_on(kind, 32768)).axes[2]
+    floors = [seconds for seconds, _ in marks(panel, ("^",))]
+    if kind in ("unknown", "gpu"):
+        assert not floors
+    else:
+        assert floors == [Workload(8192).least.flops / CHIPS[KINDS[kind].model].peak_flops]
+        assert panel.get_xlim()[0] < floors[0]
+
+
+def times_on(kind):
+    return {row.version: row.reading.time for row in rows_on(kind)}
+
+
+SHOWN = {
+    "over_length": lambda kind: words(figures.over_length("", rows_on(kind), "time")),
+    "scores": lambda kind: words(figures.scores(rows_on(kind), rows_on(kind, 32768))),
+    "table": lambda kind: comparison_table(rows_on(kind)).caption,
+    "time_bars": lambda kind: words(figures.time_bars("", {"a": times_on(kind)})),
+    "waterfall": lambda kind: words(figures.waterfall("", times_on(kind), {}, None)),
+}
+
+
+@pytest.mark.parametrize("name", SHOWN)
+def test_a_gpus_measurements_do_not_race_a_tpus_estimates_unsaid(name):
+    assert TWO_DEVICES in SHOWN[name]("gpu")
+    assert TWO_DEVICES not in SHOWN[name]("v6e")
+
+
+def test_a_scoreboard_finds_nothing_across_two_devices():
+    assert "of naive's HBM" in SHOWN["scores"]("v5e")
+    assert "of naive's HBM" not in SHOWN["scores"]("gpu")
+    assert f"On {GPU}: naive, tiled. On v5e: pallas, jax flash." in SHOWN["scores"]("gpu")
+
+
+def test_each_device_has_its_own_lines_and_one_size_of_hbm():
+    rows = [*rows_on("gpu"), *rows_on("gpu", 32768)]
+    assert f"HBM of {GPU}: 30 GiB" in words(figures.over_length("", rows, "footprint"))
+    shown = words(figures.over_length("", [*rows_on("v5e"), *rows_on("v6e")], "time"))
+    assert "pallas on v5e" in shown and "pallas on v6e" in shown
+    compiling = rows_on("v6e", 32768)[0]
+    failure = dataclasses.replace(compiling.reading.failure, available=31.25 * 2**30)
+    running = Row("tiled", compiling.workload, Reading("TPU v6 lite", failure=failure))
+    assert words(figures.over_length("", [compiling, running], "footprint")).count("HBM: ") == 1
+
+
+def test_a_chart_names_what_failed_and_has_no_cross():
+    failed = Row("tiled", Workload(8192), Reading("TPU v4", failure=Failure("VMEM", "")))
+    shown = words(figures.over_length("", [rows_on("unknown")[0], failed], "footprint"))
+    assert "Left out where it could not run: tiled" in shown
+
+
+@pytest.mark.parametrize("kind", ["v6e", "unknown"])
+def test_block_sizes_allow_what_the_chip_allows(kind):
+    shown = words(figures.block_sizes({(1024, 1024): rows_on(kind)[2].reading}, 1024, 1024))
+    assert ("allowed: 32 MiB" in shown) if kind == "v6e" else ("allowed" not in shown)
+
+
+def test_a_waterfall_draws_no_peak_that_a_measurement_beats():
+    steps, flops = {"pallas": times_on("v6e")["pallas"]}, Workload(8192).least.flops
+    rivals = {"tiled": times_on("v6e")["tiled"]}
+    for name, is_drawn in (("v6e", True), ("v5e", False)):
+        shown = words(figures.waterfall("", steps, rivals, flops / CHIPS[name].peak_flops))
+        assert ("the chip's peak" in shown) == is_drawn
+
+
+def test_a_table_gives_the_measured_hbm_and_says_what_it_is():
+    with attached("gpu"):
+        rows = measure.compare([Workload(8192)], ["naive", "chunked"])
+    table = comparison_table(rows)
+    assert table.header[-1] == "measured HBM peak"
+    assert [row[-1] for row in table.rows] == [rows[0].reading.footprint.amount, "–"]
+    assert "earlier" in table.caption
+    assert "HBM peak" not in repr(comparison_table(measure.compare([Workload(8192)], ["naive"])))
+
+
+def test_a_peak_in_an_older_file_is_kept_and_is_not_shown_as_the_programs(tmp_path):
+    content = json.loads((Path(__file__).parent / "results" / "format_1.json").read_text())
+    old = {"value": 2**30, "unit": "bytes", "label": "measured", "is_bound": False}
+    old["method"] = "since this process began; may miss temporaries"
+    content["rows"][1]["reading"]["device_peak"] = old
+    (tmp_path / "old.json").write_text(json.dumps(content))
+    row = files.load(tmp_path / "old.json").rows[1]
+    assert dataclasses.asdict(row.reading.device_peak) == old
+    assert "not this program's" in str(row.reading.device_peak)
+    assert "not this program's" in comparison_table([row]).rows[0][-1]
