@@ -25,4 +25,9 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'flashlib' has no attribute {name!r}")
     home = _HOMES.get(name, "classroom.marking")
-    return getattr(importlib.import_module(f"flashlib.{home}"), name)
+    try:
+        return getattr(importlib.import_module(f"flashlib.{home}"), name)
+    except ImportError as error:
+        if reasons := host.why_no_jaxlib():
+            raise ImportError(f"{error}. {' '.join(reasons)}") from error
+        raise

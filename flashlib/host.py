@@ -8,6 +8,7 @@ import os
 import platform
 import re
 import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,6 +29,12 @@ MODELS = {
 }
 # This jax drops a private name that Flax imports, up to this version of it at least.
 CLASHING = {"jax": "0.12.2", "flax": "0.12.12"}
+GO_TO_COLAB = """\
+Take the course on Colab or Kaggle. These commands need no JAX; run them in a clone, and upload a
+notebook from the folder for-colab (docs/setup.md has more):
+  python3 -m venv .venv-export
+  {bin}python -m pip install nbformat
+  {bin}python -m flashlib export for-colab"""
 
 
 @contextlib.contextmanager
@@ -57,8 +64,36 @@ def tpu_files() -> list[Path]:
     return [path for node in ("accel[0-9]*", "vfio/[0-9]*") for path in Path("/dev").glob(node)]
 
 
+def gpu_files() -> list[Path]:
+    """The device files of any NVIDIA GPU, whether or not JAX can use it."""
+    return list(Path("/dev").glob("nvidia[0-9]*"))
+
+
 def can_have_libtpu() -> bool:
     return sys.platform == "linux" and platform.machine() == "x86_64"
+
+
+def why_no_jaxlib() -> tuple[str, str] | None:
+    """The cause and the cure, if no current jaxlib is built for this Python."""
+    # On Windows on Arm, platform.machine() may say ARM64 of an x64 Python too.
+    if sysconfig.get_platform() == "win-arm64":
+        return "There is no current jaxlib for Windows on Arm.", go_to_colab()
+    if (platform.system(), platform.machine()) != ("Darwin", "x86_64"):
+        return None
+    if "ARM64" in platform.version():  # Rosetta hides the processor, but not the kernel's name
+        return (
+            "This Python runs as x86-64 under Rosetta, and there is no current jaxlib for that.",
+            "Install a Python for Apple silicon (arm64), and run it from a terminal that does not "
+            "use Rosetta; then remove .venv and install the course again. Or use Colab: see "
+            "docs/setup.md.",
+        )
+    return "There is no current jaxlib for Intel Macs.", go_to_colab()
+
+
+def go_to_colab() -> str:
+    if platform.system() == "Windows":
+        return GO_TO_COLAB.format(bin=".venv-export\\Scripts\\").replace("python3", "py")
+    return GO_TO_COLAB.format(bin=".venv-export/bin/")
 
 
 def garbled_variables() -> list[str]:

@@ -11,8 +11,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[1]
 SUPPORTED = range(11, 15)  # minor versions of Python 3
 PROBE = "import ensurepip, sys, venv; print(sys.version_info[1], sys.version_info[2])"
+JAXLIB_PROBE = "from flashlib import host; print(*host.why_no_jaxlib() or '', end='')"
 
 
 def candidates() -> list[str]:
@@ -32,10 +34,19 @@ def version(python: str) -> tuple[int, ...]:
     return tuple(map(int, output.split()))
 
 
+def obstacle(python: str) -> str:
+    """Why it cannot have JAX, if it cannot. Each is asked: a Mac may hold both kinds of Python."""
+    command = [python, "-c", JAXLIB_PROBE]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+
+
 def newest(pythons: list[str]) -> str:
     versions = {python: version(python) for python in pythons}
-    usable = [python for python in pythons if versions[python][0] in SUPPORTED]
+    obstacles = {python: obstacle(python) for python in pythons if versions[python][0]}
+    usable = [p for p in pythons if versions[p][0] in SUPPORTED and not obstacles[p]]
     if not usable:
+        if reason := next(filter(None, obstacles.values()), None):
+            raise SystemExit(reason)  # since a newer Python of the same kind would be no cure
         raise SystemExit(
             f"flashlib needs Python 3.{SUPPORTED[0]} to 3.{SUPPORTED[-1]} with its venv module "
             "(on Debian and Ubuntu: apt install python3-venv). Install one, or name it: "

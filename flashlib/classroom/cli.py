@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import argparse
 import io
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+from flashlib import host
+from flashlib.classroom.setup import devices, stack
 
 Options = argparse.Namespace
 
@@ -63,15 +67,23 @@ def lab(options: Options) -> int:
     """Copy the course, overwriting nothing, and open the copy in JupyterLab."""
     from flashlib.classroom.sharing import course, lab
 
+    if not options.copy_only and (reasons := stack.why_no_jax()):
+        raise OSError(" ".join(reasons))
     course.hand_out(course.notebooks() | course.pages(), options.directory)
     return 0 if options.copy_only else lab.serve(options.directory, options.ip)
 
 
 def progress(options: Options) -> int:
     """Run your exercises under nbval, and list those that are left."""
-    from flashlib.classroom import progress
+    if not any((folder := options.directory / "exercises").glob("*.ipynb")):
+        cure = "run `flashlib lab` first, or name your copy"
+        if service := host.service():
+            cure = f"on {service}, run each notebook of exercises, and its checks say what is left"
+        raise FileNotFoundError(f"{folder} holds no notebooks; {cure}")
+    with devices.leaving_the_chip_alone():
+        from flashlib.classroom import progress
 
-    return progress.progress(options.directory)
+        return progress.progress(folder)
 
 
 def compare(options: Options) -> int:
@@ -89,10 +101,15 @@ def compare(options: Options) -> int:
         if path and not path.parent.is_dir():
             raise OSError(f"{path.parent} is not a folder; make it, or name another for {flag}")
 
-    from flashlib.classroom.results import comparing, pooling
-
     if options.load:
-        return pooling.pool(options.load, options.plot or Path("comparison.png"))
+        with devices.leaving_the_chip_alone():
+            from flashlib.classroom.results import pooling
+
+            return pooling.pool(options.load, options.plot or Path("comparison.png"))
+
+    devices.take_the_chip(options.as_typed)
+    from flashlib.classroom.results import comparing
+
     comparing.print_comparison(chip or "v5e", lengths, fresh, options.json, using)
     return 0
 
@@ -113,9 +130,10 @@ def export(options: Options) -> int:
 
 def grade(options: Options) -> int:
     """Mark notebooks. This runs their code, and is no sandbox."""
-    from flashlib.classroom.grading import report, supervisor
+    with devices.leaving_the_chip_alone():
+        from flashlib.classroom.grading import report, supervisor
 
-    report.grade(options.paths, options.csv, supervisor.Limits(options.timeout, options.memory))
+        report.grade(options.paths, options.csv, supervisor.Limits(options.timeout, options.memory))
     return 0
 
 
@@ -127,7 +145,9 @@ def doctor(options: Options) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     options = build_parser().parse_args(arguments)
+    options.as_typed = shlex.join(["flashlib", *arguments])
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take ≥, or any name
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
@@ -135,5 +155,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ValueError, OSError) as error:
         print(f"flashlib {options.command}: {error}", file=sys.stderr)
         return 2
+    except ImportError as error:
+        print(f"flashlib {options.command}: {error}. {_cure_for(error)}", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         return 130
+
+
+def _cure_for(error: ImportError) -> str:
+    package = (error.name or "").partition(".")[0]
+    if package != "nbformat" and (reasons := stack.why_no_jax()):  # `export` needs that alone
+        return " ".join(reasons)
+    if package in ("nbformat", "nbval", "pytest"):  # no lesson needs these, so doctor passes them
+        return f"To install it: pip install {package}"
+    return "`flashlib doctor` says what to install."

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import nbval  # noqa: F401  without it, pytest would run nothing and every exercise would be left
 import pytest
 
 from flashlib.classroom.marking.checking import EXERCISES
@@ -45,12 +46,7 @@ def _cause(text: str) -> str:
     return found[-1] if found else text.strip().splitlines()[-1]
 
 
-def progress(directory: Path) -> int:
-    folder = directory / "exercises"
-    if not any(folder.glob("*.ipynb")):
-        raise FileNotFoundError(
-            f"{folder} holds no notebooks; run `flashlib lab` first, or name your copy"
-        )
+def progress(folder: Path) -> int:
     print(f"Running the notebooks in {folder}; this may take a few minutes.", flush=True)
     tally = Tally()
     options = [

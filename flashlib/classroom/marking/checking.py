@@ -22,6 +22,7 @@ from flashlib.classroom.marking import (
     tuning_exercises,
 )
 from flashlib.classroom.marking.verdict import CheckFailed, diagnosis, texts
+from flashlib.classroom.setup.devices import cpu_device
 
 _MODULES = (
     backward_exercises,
@@ -112,10 +113,10 @@ def _check_signature(exercise: Exercise, fn: Callable[..., Any]) -> None:
 
 @contextlib.contextmanager
 def _on_the_cpu() -> Iterator[None]:
-    """A TPU multiplies f32 less exactly, and the verdict must not depend on the machine."""
-    try:
-        place, precision = jax.default_device(jax.devices("cpu")[0]), None
-    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
-        place, precision = jax.default_device(None), "highest"
-    with place, jax.default_matmul_precision(precision):
+    """The verdict must depend on neither the machine nor the learner's settings.
+
+    A TPU multiplies f32 less exactly, and cannot run the strict interpreter. Asking it for the
+    "highest" precision is no way out, since Mosaic refuses that of a bf16 kernel.
+    """
+    with jax.set_mesh(None), jax.default_device(cpu_device()), jax.default_matmul_precision(None):
         yield

@@ -5,7 +5,6 @@ This file, and all that it imports, also runs on Pythons that are too old for th
 
 from __future__ import annotations
 
-import contextlib
 import os
 import platform
 import shlex
@@ -18,11 +17,11 @@ from typing import NamedTuple
 
 import flashlib
 from flashlib import host
-from flashlib.classroom.setup import stack
+from flashlib.classroom.setup import devices, stack
 
-PROCESSES = Path("/proc")
 PROBE = "import jax; d = jax.local_devices(); print(len(d), 'x', d[0].device_kind)"
 PROBE_SECONDS = 120
+UNSET_PLATFORMS = "unset JAX_PLATFORMS (in a notebook: restart, and first run %env JAX_PLATFORMS=)"
 
 
 class Problem(NamedTuple):
@@ -34,10 +33,12 @@ def doctor() -> int:
     print(f"flashlib-course {flashlib.__version__} in {Path(flashlib.__file__).parent}")
     place = ", ".join(filter(None, [platform.system(), platform.machine(), host.service()]))
     print(f"Python {platform.python_version()} on {place}")
-    names = (*stack.REFERENCE, "ipywidgets")
+    names = (*stack.REFERENCE, *stack.cuda_plugins(), "ipywidgets")
     print(", ".join(f"{name} {stack.installed(name) or 'not installed'}" for name in names))
     print("TPU:", "attached" if host.tpu_files() else "none attached")
     print("TPU compiler:", _compiler())
+    if devices.is_held_by_our_notebook():
+        print("This notebook holds the chip, as it should, so JAX is tried here on the CPU.")
 
     problems = [*_python(), *_packages(), *_tpu(), *_cache()]
     if not problems:
@@ -52,7 +53,8 @@ def doctor() -> int:
 def _compiler() -> str:
     recorded = "so TPU figures come from the recorded table, or for changed code from its trace"
     if not host.can_have_libtpu():
-        return f"libtpu exists for Linux on x86-64 only, {recorded}. Every lesson still runs."
+        comfort = "" if stack.why_no_jax() else " Every lesson still runs."
+        return f"libtpu exists for Linux on x86-64 only, {recorded}.{comfort}"
     if os.environ.get("FLASHLIB_COMPILER") == "off":
         return f"switched off by FLASHLIB_COMPILER=off, {recorded}."
     if stack.installed("libtpu"):
@@ -61,16 +63,20 @@ def _compiler() -> str:
 
 
 def _pip(*arguments: str) -> str:
+    if host.service():  # where there are cells, and perhaps no terminal
+        return shlex.join(["%pip", *arguments])
     command = [sys.executable, "-m", "pip", *arguments]
     return subprocess.list2cmdline(command) if os.name == "nt" else shlex.join(command)
 
 
 def _install_jax() -> str:
-    return _pip("install", *stack.jax_requirements())
+    return _pip("install", *stack.whole_jax())
 
 
 def _python() -> Iterator[Problem]:
-    if sys.version_info[:2] < stack.OLDEST_PYTHON:
+    if reasons := stack.why_no_jax():
+        yield Problem(*reasons)
+    elif sys.version_info[:2] < stack.OLDEST_PYTHON:
         yield Problem(
             f"Python {sys.version_info[0]}.{sys.version_info[1]} is too old; the course needs "
             f"{'.'.join(map(str, stack.OLDEST_PYTHON))} or newer.",
@@ -94,6 +100,8 @@ def _packages() -> Iterator[Problem]:
         yield Problem(f"The course needs {requirement}, which is not installed.", cure)
     for mismatch in stack.mismatches():
         yield Problem(f"{mismatch}, so Pallas kernels may not compile.", _install_jax())
+    if stale := stack.stale_plugins():
+        yield Problem(f"{stale[0]}, so JAX cannot use a GPU.", _install_jax())
     if stack.installed("flax") and (clash := stack.clash_with_flax()):
         yield Problem(f"{clash}, so lessons 12 and 14 will not run.", _install_jax())
     if host.tpu_files() and stack.installed("jax") and not stack.installed("libtpu"):
@@ -107,29 +115,18 @@ def _tpu() -> Iterator[Problem]:
             f"{name} holds {os.environ[name][:60]!r}, which is no list of addresses.",
             f"unset {name} (a notebook's first cell does that for you)",
         )
-    if not host.tpu_files():
+    if not host.tpu_files() or devices.is_held_by_our_notebook():
         return
     if "tpu" not in (platforms := os.environ.get("JAX_PLATFORMS") or "tpu"):
         yield Problem(
             f"A TPU is attached, but JAX_PLATFORMS={platforms} keeps JAX off it.",
-            "unset JAX_PLATFORMS",
+            UNSET_PLATFORMS,
         )
-    for pid, command in _holders().items():
+    for pid, command in devices.tpu_holders().items():
         yield Problem(
             f"The TPU is held by process {pid} ({command}), and only one process can use it.",
             f"work in that notebook, or save it and shut it down, or: kill {pid}",
         )
-
-
-def _holders() -> dict[str, str]:
-    """The processes that have a TPU open, of those that we may look into."""
-    files, found = set(map(str, host.tpu_files())), {}
-    for process in PROCESSES.glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if any(os.path.realpath(fd) in files for fd in (process / "fd").iterdir()):
-                command = (process / "cmdline").read_bytes().replace(b"\0", b" ")
-                found[process.name] = command.decode(errors="replace").strip()[:80]
-    return found
 
 
 def _cache() -> Iterator[Problem]:
@@ -149,20 +146,54 @@ def _cache() -> Iterator[Problem]:
 
 def _try_jax() -> Iterator[Problem]:
     """In a process of its own, which may crash, and gives the TPU back when it ends."""
+    settings = {"JAX_PLATFORMS": "cpu"} if devices.is_held_by_our_notebook() else {}
     try:
         result = subprocess.run(
-            [sys.executable, "-c", PROBE], capture_output=True, text=True, timeout=PROBE_SECONDS
+            [sys.executable, "-c", PROBE],
+            capture_output=True,
+            text=True,
+            timeout=PROBE_SECONDS,
+            env={**os.environ, **settings},
         )
     except subprocess.TimeoutExpired:
         yield Problem(f"JAX did not start in {PROBE_SECONDS} s.", "restart the machine or runtime")
         return
-    if result.returncode == 0:
-        print("JAX runs on:", result.stdout.strip())
-    elif "already in use" in result.stderr:
-        yield Problem(
+    if result.returncode:
+        yield _why_jax_failed(result.stderr.strip() or f"status {result.returncode}")
+        return
+    print("JAX runs on:", result.stdout.strip())
+    fell_back = result.stdout.strip().endswith("x cpu") and not settings
+    if fell_back and (chip := devices.unused_chip()):
+        yield _why_unused(chip)
+
+
+def _why_jax_failed(words: str) -> Problem:
+    cause = f"JAX does not start: {words.splitlines()[-1]}"
+    if "already in use" in words:
+        return Problem(
             "The TPU is held by another user's process, and only one process can use it.",
             "find it with: sudo lsof /dev/vfio/* /dev/accel*",
         )
-    else:
-        last_words = (result.stderr.strip() or f"status {result.returncode}").splitlines()[-1]
-        yield Problem(f"JAX does not start: {last_words}", f"{_install_jax()} --force-reinstall")
+    if (platform.system(), platform.machine()) == ("Windows", "ARM64"):
+        return Problem(f"{cause}\nOn Windows on Arm it runs only by emulation.", host.go_to_colab())
+    if "tpu" in os.environ.get("JAX_PLATFORMS", "") and not host.tpu_files():
+        return Problem("JAX_PLATFORMS asks for a TPU, and none is attached.", UNSET_PLATFORMS)
+    return Problem(cause, f"{_install_jax()} --force-reinstall")
+
+
+def _why_unused(chip: str) -> Problem:
+    if platforms := os.environ.get("JAX_PLATFORMS"):
+        cause = f"A {chip} is attached, but JAX_PLATFORMS={platforms} keeps JAX off it."
+        return Problem(cause, UNSET_PLATFORMS)
+    if chip == "TPU":
+        return Problem(
+            "A TPU is attached, but JAX passed over it without a word.",
+            "to see its reason: JAX_PLATFORMS=tpu flashlib doctor",
+        )
+    cuda = next(iter(stack.cuda_plugins())).split("-")[1]
+    with_libraries = _pip("install", f"jax[{cuda}]=={stack.installed('jax')}")
+    return Problem(
+        "A GPU is attached, but JAX's plugin did not start on it. NVIDIA's libraries may be too "
+        "old for the plugin.",
+        f"{with_libraries} (which may replace libraries that PyTorch needs)",
+    )

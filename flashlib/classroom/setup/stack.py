@@ -11,7 +11,8 @@ from flashlib import host
 OLDEST_PYTHON = (3, 11)
 REFERENCE = {"jax": "0.11.2", "jaxlib": "0.11.2", "libtpu": "0.0.48"}  # needs Python 3.12
 OLDEST = {"jax": "0.10.2", "jaxlib": "0.10.2", "libtpu": "0.0.42"}
-# What a notebook imports, with the oldest version that will do. A test holds pyproject.toml to it.
+# What a notebook imports, or a command that it runs, with the oldest version that will do.
+# A test holds pyproject.toml to it.
 NEEDS = {
     "jax": OLDEST["jax"],
     "cloudpickle": "3",
@@ -20,9 +21,12 @@ NEEDS = {
     "matplotlib": "3.9",
     "numpy": "2",
     "platformdirs": "4",
+    "psutil": "5.9",
+    "pydantic": "2.7",
     "rich": "13",
     "tqdm": "4.66",
 }
+CUDAS = ("cuda12", "cuda13")
 
 
 def installed(name: str) -> str | None:
@@ -67,6 +71,39 @@ def jax_requirements(with_libtpu: bool | None = None) -> list[str]:
     if not (with_libtpu and host.can_have_libtpu()):
         return [f"jax=={matched['jax']}"]
     return [f"jax[tpu]=={matched['jax']}", f"libtpu=={matched['libtpu']}"]
+
+
+def cuda_plugins() -> dict[str, str]:
+    """The versions of those halves of JAX's plugins for NVIDIA GPUs that are installed."""
+    names = [f"jax-{cuda}-{half}" for cuda in CUDAS for half in ("plugin", "pjrt")]
+    return {name: version for name in names if (version := installed(name))}
+
+
+def plugin_requirements() -> list[str]:
+    """Without the extra `with-cuda`, by which pip could replace libraries that PyTorch pins."""
+    return [f"{name}=={matched_jax(sys.version_info[:2])['jaxlib']}" for name in cuda_plugins()]
+
+
+def whole_jax() -> list[str]:
+    """Requirements for the matched JAX, and for all that is installed and must move with it."""
+    return [*jax_requirements(), *plugin_requirements()]
+
+
+def stale_plugins() -> list[str]:
+    """A sentence for each plugin that the installed jaxlib refuses."""
+    jaxlib = installed("jaxlib")
+    return [
+        f"jaxlib {jaxlib} does not go with {name} {version}"
+        for name, version in cuda_plugins().items()
+        if jaxlib and numbers(version) != numbers(jaxlib)
+    ]
+
+
+def why_no_jax() -> tuple[str, str] | None:
+    """The cause and the cure, if JAX is lacking and pip could not install it."""
+    oldest = numbers(OLDEST["jaxlib"])
+    is_there = all(numbers(installed(name) or "") >= oldest for name in ("jax", "jaxlib"))
+    return None if is_there else host.why_no_jaxlib()
 
 
 def libtpu_requirement() -> str:

@@ -11,7 +11,7 @@ import sys
 from importlib import metadata
 
 from flashlib import host
-from flashlib.classroom.setup import stack
+from flashlib.classroom.setup import devices, shell, stack
 
 GET_A_TPU = {
     "Colab": "Runtime > Change runtime type > v5e-1 TPU",
@@ -44,6 +44,7 @@ def start(models: bool = False) -> None:
     for name in host.garbled_variables():
         del os.environ[name]
     host.keep_libtpu_offline()
+    shell.offer_the_command()
     if service:
         _install_what_is_missing(models)
         if _replaced_while_loaded:
@@ -57,19 +58,23 @@ def start(models: bool = False) -> None:
 
 
 def _name_what_is_missing(models: bool) -> None:
+    if reasons := stack.why_no_jax():
+        raise NotReady(" ".join(reasons))
     lacking, clash = stack.lacking(models), models and stack.clash_with_flax()
     if lacking or clash:
         causes = [f"This Python lacks {', '.join(lacking)}"] if lacking else []
         causes += [clash] if clash else []
         needs_jax = clash or any(map(_is_jax, lacking))
-        jax = stack.jax_requirements() if needs_jax else []
+        jax = stack.whole_jax() if needs_jax else []
         wanted = " ".join(f'"{r}"' for r in [*jax, *itertools.filterfalse(_is_jax, lacking)])
         raise NotReady(
             f"{'. '.join(causes)}. Run this in a cell, restart the kernel, and run this cell "
             f"again:\n%pip install {wanted}"
         )
     if mismatches := stack.mismatches():
-        print(f"{mismatches[0]}, so kernels may not compile; `flashlib doctor` has the cure.")
+        print(f"{mismatches[0]}, so kernels may not compile; `!flashlib doctor` has the cure.")
+    if stale := stack.stale_plugins():
+        print(f"{stale[0]}, so JAX cannot use a GPU; `!flashlib doctor` has the cure.")
 
 
 def _is_jax(requirement: str) -> bool:
@@ -81,17 +86,20 @@ def _install_what_is_missing(models: bool) -> None:
     # Any other ipywidgets would not match the host's own front end.
     widgets = stack.installed("ipywidgets")
     lacking = [r for r in stack.lacking(models) if not (widgets and r.startswith("ipywidgets"))]
-    if all(map(_is_matched, matched)) and not lacking:
+    if all(map(_is_matched, matched)) and not lacking and not stack.stale_plugins():
         return
-    what = f"jax {matched['jax']} with its TPU compiler" + ", and Flax" * models
+    what = f"jax {matched['jax']} with its TPU compiler" + (", and Flax" if models else "")
     print(f"Installing {what}; allow a minute.", flush=True)
     before = _versions()
     others = [*itertools.filterfalse(_is_jax, lacking)]
     _install(*others, *([f"ipywidgets=={widgets}"] if widgets else []))
     importlib.invalidate_caches()
+    if stack.stale_plugins():
+        _renew_the_plugins()
+        importlib.invalidate_caches()
     changed = {name for name, _ in before.items() ^ _versions().items()}
-    if changed & matched.keys():
-        changed.add("jax")  # which has read where libtpu is, even if it has not opened it
+    if changed & matched.keys() or any(name.startswith("jax_cuda") for name in changed):
+        changed.add("jax")  # which has read where these are, even if it has not opened them
     _replaced_while_loaded.update(changed & sys.modules.keys())
 
 
@@ -124,6 +132,17 @@ def _install(*others: str) -> None:
     print("pip could not install libtpu, the TPU compiler, so the lesson goes on without it.")
 
 
+def _renew_the_plugins() -> None:
+    """Apart from JAX, so that a failure costs only the GPU."""
+    wanted = stack.plugin_requirements()
+    if _pip(*_INSTALL, *wanted).returncode:
+        _pip("uninstall", "--yes", *stack.cuda_plugins())  # or JAX would go on trying to load them
+        print(
+            "pip could not install JAX's plugin for GPUs, so the lesson goes on without one. "
+            f"To try again: %pip install {' '.join(wanted)}, then restart."
+        )
+
+
 def _pip(*arguments: str) -> subprocess.CompletedProcess[str]:
     command = [sys.executable, "-m", "pip", *arguments]
     return subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -137,28 +156,31 @@ def _what_is_attached(service: str | None) -> str:
     absence = "No TPU is attached"
     cure = f" To measure, choose {GET_A_TPU[service]}." if service else ""
     try:
-        devices = jax.local_devices()
-    except RuntimeError as error:
+        found, failure = jax.local_devices(), None
+    except (RuntimeError, AssertionError) as error:  # it asserts if told of a GPU that is absent
         jax.config.update("jax_platforms", "cpu")
-        devices = jax.local_devices()
-        if host.tpu_files():
-            absence = f"The TPU did not start ({str(error).splitlines()[0][:200]})"
+        found, failure = jax.local_devices(), str(error).partition("\n")[0][:200]
+    devices.cpu_device()  # which the strict interpreter needs, and JAX_PLATFORMS=tpu leaves out
+    if found[0].platform != "cpu":
+        os.environ[devices.HOLDER] = str(os.getpid())
+    elif chip := devices.unused_chip():
+        absence, cure = f"JAX is not using this machine's {chip}", " `!flashlib doctor` says why."
+        if failure:
+            absence = f"The {chip} did not start ({failure})"
+        if failure and chip == "TPU":
             cure = " Only one process can hold it: shut other notebooks down, and restart this one."
-    else:
-        if host.tpu_files():
-            absence, cure = "JAX is not using this machine's TPU", " `flashlib doctor` says why."
     if host.tpu_files() and not stack.installed("libtpu"):
         absence = "A TPU is attached, but JAX cannot use it without libtpu, which is not installed"
         cure = f' To use the chip: %pip install "{stack.libtpu_requirement()}", then restart.'
 
     from flashlib.measure import has_compiler
 
-    attached = f"Attached: {len(devices)} × {devices[0].device_kind}"
-    if devices[0].platform == "tpu":
+    attached = f"Attached: {len(found)} × {found[0].device_kind}"
+    if found[0].platform == "tpu":
         return f"{attached}. Times will be measured on it, and memory compiled for it."
     how = "compiled and estimated"
     if not has_compiler():
         how += " ones from the recorded table. Code that you change is estimated from its trace"
-    if devices[0].platform == "cpu":
+    if found[0].platform == "cpu":
         return f"{absence}, so figures for a v5e will be {how}.{cure}"
     return f"{attached}. Plain JAX will be measured on it; TPU kernels' figures will be {how}."

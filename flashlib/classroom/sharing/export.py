@@ -1,4 +1,9 @@
-"""`flashlib export`: notebooks for Colab and Kaggle that need nothing but themselves."""
+"""`flashlib export`: notebooks for Colab and Kaggle that need nothing but themselves.
+
+It is the way out for a machine that cannot have JAX, so it needs only nbformat and Python 3.9.
+"""
+
+from __future__ import annotations
 
 import posixpath
 import re

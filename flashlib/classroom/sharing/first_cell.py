@@ -1,7 +1,8 @@
 """The first code cell of a notebook, for each of the three places that the package comes from."""
 
+from __future__ import annotations
+
 import base64
-import contextlib
 import io
 import re
 import zipfile
@@ -27,11 +28,13 @@ _EMBEDDED = """\
 # @title Set-up: run this cell first
 # It unpacks the course's package, which is the long line below, into a temporary folder.
 # On Colab and Kaggle it then installs a JAX that can run Pallas.
-import base64, io, sys, tempfile, zipfile
+import base64, io, os, sys, tempfile, zipfile
 
 if "flashlib" not in sys.modules:
     sys.path.insert(0, tempfile.mkdtemp(prefix="flashlib-course-"))
     zipfile.ZipFile(io.BytesIO(base64.b64decode("{archive}"))).extractall(sys.path[0])
+    search_path = filter(None, [sys.path[0], os.getenv("PYTHONPATH")])
+    os.environ["PYTHONPATH"] = os.pathsep.join(search_path)  # for commands: !flashlib doctor
 from flashlib import start
 
 start()"""
@@ -77,12 +80,17 @@ def _archive() -> bytes:
         for path in sorted(PACKAGE.rglob("*"))
         if path.suffix in (".py", ".toml", ".csv", ".json", ".jsonl")
     }
-    with contextlib.suppress(metadata.PackageNotFoundError):
-        for name in ("LICENSE", "NOTICE"):
-            text = metadata.distribution("flashlib-course").read_text(f"licenses/{name}")
-            files |= {name: text.encode()} if text else {}
+    files |= {name: text.encode() for name in ("LICENSE", "NOTICE") if (text := _legal(name))}
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as bundle:
         for name, content in files.items():
             bundle.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 9)
     return archive.getvalue()
+
+
+def _legal(name: str) -> str | None:
+    try:
+        return metadata.distribution("flashlib-course").read_text(f"licenses/{name}")
+    except metadata.PackageNotFoundError:  # a clone, on a machine where it would not install
+        path = PACKAGE.parent / name
+        return path.read_text(encoding="utf-8") if path.exists() else None

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import traceback
 
 import jax
@@ -7,6 +10,7 @@ import flashlib
 from flashlib.classroom.marking.checking import EXERCISES
 from flashlib.naive import naive_attention
 from tools import answers
+from tools.lessons import ROOT
 
 
 def failure_of(name, fn):
@@ -79,6 +83,41 @@ def test_the_verdict_does_not_depend_on_the_matmul_precision_or_on_jits_cache():
         flashlib.check("tiled_attention", answers.edited("tiled_attention"))
     cheat = jax.jit(lambda q, k, v: naive_attention(q, k, v))
     assert [failure_of("naive_attention", cheat).mistakes for _ in range(2)] == [("delegates",)] * 2
+
+
+WITH_NO_CPU = """
+import jax, jax.numpy as jnp, pytest
+from jax._src import xla_bridge
+import flashlib
+from tools import answers
+
+# A second CPU client, under another name, stands for the chip.
+xla_bridge.register_backend_factory("chip", xla_bridge.make_cpu_client)
+jax.config.update("jax_platforms", "chip")
+jax.config.update("jax_default_matmul_precision", "highest")
+(chip,) = jnp.zeros(1).devices()
+with pytest.raises(RuntimeError):
+    jax.devices("cpu")
+answer, seen = answers.edited("sparse_attention"), set()
+
+def watched(*arguments, interpret):
+    place = jax.config.jax_default_device or chip
+    jaxpr = jax.make_jaxpr(lambda *x: answer(*x, arguments[-1], interpret=interpret))
+    is_highest = "HIGHEST" in str(jaxpr(*arguments[:-1]))
+    how = interpret if isinstance(interpret, bool) else "strictly"
+    seen.add((how, "on the chip" if place.client is chip.client else "on the CPU", is_highest))
+    return answer(*arguments, interpret=interpret)
+
+flashlib.check("sparse_attention", watched)
+assert seen == {(how, "on the CPU", False) for how in (True, "strictly", False)}, seen
+assert jnp.zeros(1).devices().pop().client is chip.client
+assert jax.config.jax_default_matmul_precision == "highest"
+"""
+
+
+def test_where_jax_has_no_cpu_a_check_still_runs_there_and_no_kernel_gets_highest_precision():
+    settings = os.environ | {"FLASHLIB_COMPILER": "off"}
+    subprocess.run([sys.executable, "-c", WITH_NO_CPU], cwd=ROOT, env=settings, check=True)
 
 
 def test_without_the_compiler_a_kernel_must_still_lower(monkeypatch, capsys):

@@ -18,7 +18,7 @@ class Machine:
 
     def install(self, **versions):
         for name, version in versions.items():
-            info = self.folder / f"{name}.dist-info"
+            info = self.folder / f"{name.replace('-', '_')}.dist-info"
             shutil.rmtree(info, ignore_errors=True)
             if version is None:
                 continue
@@ -43,8 +43,25 @@ def machine(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(stack, "matched_jax", lambda _: stack.REFERENCE)
     monkeypatch.setattr(host, "tpu_files", list)
+    monkeypatch.setattr(host, "gpu_files", list, raising=False)
     monkeypatch.setattr(host, "can_have_libtpu", lambda: True)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     for name in ("COLAB_RELEASE_TAG", "KAGGLE_KERNEL_RUN_TYPE", "FLASHLIB_COMPILER"):
         os.environ.pop(name, None)
     return machine
+
+
+@pytest.fixture
+def tpu(machine, tmp_path, monkeypatch):
+    """A file that stands for the chip's."""
+    (chip := tmp_path / "accel0").touch()
+    monkeypatch.setattr(host, "tpu_files", lambda: [chip.resolve()])
+    del os.environ["JAX_PLATFORMS"]
+    return chip
+
+
+@pytest.fixture
+def gpu(machine, monkeypatch):
+    machine.install(**dict.fromkeys(["jax-cuda12-plugin", "jax-cuda12-pjrt"], "0.11.2"))
+    monkeypatch.setattr(host, "gpu_files", lambda: ["a card"])
+    del os.environ["JAX_PLATFORMS"]

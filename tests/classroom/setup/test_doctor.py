@@ -12,16 +12,8 @@ from tools.lessons import ROOT
 
 @pytest.fixture
 def consult(machine, monkeypatch, capsys):
-    monkeypatch.setattr(doctor, "PROBE", "print('1 x cpu')")
+    monkeypatch.setattr(doctor, "PROBE", "print('1 x chip')")
     return lambda: (main(["doctor"]), capsys.readouterr().out)
-
-
-@pytest.fixture
-def tpu(machine, tmp_path, monkeypatch):
-    (chip := tmp_path / "accel0").touch()
-    monkeypatch.setattr(host, "tpu_files", lambda: [chip.resolve()])
-    del os.environ["JAX_PLATFORMS"]
-    return chip
 
 
 def test_this_machine_runs_jax(capsys):
@@ -38,6 +30,10 @@ def test_this_machine_runs_jax(capsys):
         ({"jax": "0.7.2", "jaxlib": "0.7.2"}, "needs jax>=0.10.2", "jax[tpu]==0.11.2"),
         ({"libtpu": None, "jaxlib": None}, "has no jaxlib", "install jax==0.11.2"),
         ({"flashlib": "0.3"}, "someone else's", "uninstall flashlib flashlib-course"),
+        ({"jax-cuda12-plugin": "0.7.2"}, "with jax-cuda12-plugin 0.7.2", "12-plugin==0.11.2"),
+        ({"jax-cuda13-pjrt": "0.11.1"}, "with jax-cuda13-pjrt 0.11.1", "13-pjrt==0.11.2"),
+        ({"jaxlib": "0.7.2", "jax-cuda12-pjrt": "0.7.2"}, "with jaxlib 0.7.2", "pjrt==0.11.2"),
+        ({"pydantic": None}, "needs pydantic", "pydantic>=2.7"),
         ({"rich": None}, "needs rich>=13", "rich>=13"),
     ],
 )
@@ -105,6 +101,20 @@ def test_a_tpu_that_another_process_holds(consult, tpu):
         subprocess.Popen(["cat"], stdin=subprocess.PIPE, stderr=chip) as holder,
     ):
         assert f"held by process {holder.pid} (cat)" in consult()[1]
+
+
+def test_a_chip_that_jax_passes_over_is_a_problem(consult, gpu, monkeypatch):
+    assert consult()[0] == 0
+    monkeypatch.setattr(doctor, "PROBE", "print('1 x cpu')")
+    assert "jax[cuda12]==0.11.2" in consult()[1].split("plugin did not start")[1]
+    monkeypatch.setattr(host, "tpu_files", lambda: ["a chip"])
+    assert "A TPU is attached, but JAX passed over it" in consult()[1]
+
+
+def test_on_a_host_a_cure_is_for_a_cell(machine, consult):
+    os.environ["COLAB_RELEASE_TAG"] = "x"
+    machine.install(rich=None)
+    assert "Cure: %pip install 'rich>=13'" in consult()[1]
 
 
 def test_a_cache_that_cannot_be_written(consult, tmp_path):

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -17,16 +18,19 @@ STOCK = {"jax": "0.7.2", "jaxlib": "0.7.2", "libtpu": "0.0.21.1", "ipywidgets": 
 @pytest.fixture
 def pip(machine, monkeypatch):
     """Notes its commands, and installs the reference stack unless it has a complaint."""
-    pip = types.SimpleNamespace(commands=[], complaint="", refuses_libtpu=False)
+    pip = types.SimpleNamespace(commands=[], complaint="", refuses_libtpu=False, lacks="?")
 
     def run(command, **_):
         pip.commands.append(command)
         asks_for_libtpu = "jax[tpu]==0.11.2" in command
         if complaint := "refused" if pip.refuses_libtpu and asks_for_libtpu else pip.complaint:
             return subprocess.CompletedProcess(command, 1, "", complaint)
+        if any(word.startswith(pip.lacks) for word in command):
+            return subprocess.CompletedProcess(command, 1, "", "No matching distribution")
+        machine.install(**dict(w.split("==") for w in command if re.match("jax-cuda.*==", w)))
         if "uninstall" in command:
-            machine.install(**{command[-1]: None})
-        else:
+            machine.install(**dict.fromkeys(command[command.index("--yes") + 1 :]))
+        elif asks_for_libtpu or "jax==0.11.2" in command:
             kept = {} if asks_for_libtpu else {"libtpu": stack.installed("libtpu")}
             machine.install(**stack.REFERENCE | {"jaxtyping": "0.3"} | kept)
         return subprocess.CompletedProcess(command, 0, "", "")
@@ -101,6 +105,42 @@ def test_with_a_tpu_it_says_that_the_chip_cannot_be_used_and_why(monkeypatch, ca
     monkeypatch.setattr(host, "tpu_files", lambda: ["a chip"])
     start()
     assert "A TPU is attached, but JAX cannot use it without libtpu" in capsys.readouterr().out
+
+
+def plugins(cuda, version):
+    return {f"jax-{cuda}-plugin": version, f"jax-{cuda}-pjrt": version}
+
+
+@pytest.mark.usefixtures("colab_without_libtpu")
+@pytest.mark.parametrize(("cuda", "version"), [("cuda12", "0.7.2"), ("cuda13", "0.12.1")])
+def test_a_gpus_plugin_moves_with_jaxlib_and_nvidias_libraries_stay(machine, pip, cuda, version):
+    machine.install(**plugins(cuda, version))
+    start()
+    assert {name: stack.installed(name) for name in plugins(cuda, "")} == plugins(cuda, "0.11.2")
+    asked = {word for command in pip.commands for word in command[1:] if "cuda" in word}
+    assert asked == {f"{name}==0.11.2" for name in plugins(cuda, "")}
+
+
+def test_a_plugin_that_alone_is_old_is_replaced_and_a_loaded_jax_needs_a_restart(machine, pip):
+    os.environ["COLAB_RELEASE_TAG"] = "x"
+    machine.install(**plugins("cuda12", "0.7.2"))
+    with pytest.raises(starting.NotReady, match="Restart"):
+        start()
+    assert stack.installed("jax-cuda12-pjrt") == "0.11.2"
+
+
+@pytest.mark.usefixtures("colab_without_libtpu")
+def test_a_plugin_that_pip_cannot_get_costs_only_the_gpu(machine, pip, capsys):
+    machine.install(**plugins("cuda12", "0.7.2"))
+    pip.lacks = "jax-cuda12-plugin=="
+    start()
+    assert (stack.installed("jax"), stack.installed("jax-cuda12-pjrt")) == ("0.11.2", None)
+    assert "%pip install jax-cuda12-plugin==0.11.2" in capsys.readouterr().out
+
+
+def test_a_gpu_that_jax_passes_over_is_named(pip, gpu, capsys):
+    start()
+    assert capsys.readouterr().out.startswith("JAX is not using this machine's GPU")
 
 
 def test_a_learner_who_has_no_libtpu_is_not_sent_for_it(machine, pip):

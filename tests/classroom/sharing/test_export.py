@@ -1,6 +1,7 @@
 import base64
 import csv
 import io
+import os
 import re
 import subprocess
 import sys
@@ -53,6 +54,23 @@ print(flashlib.__file__)"""
     (tmp_path / "cell.py").write_text(exported[1][LESSON].cells[1].source + use)
     printed = subprocess.check_output([sys.executable, "cell.py"], cwd=tmp_path, text=True)
     assert "flashlib-course-" in printed.splitlines()[-1]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a POSIX shell's commands")
+def test_after_the_first_cell_the_commands_are_those_of_the_notebooks_own_copy(exported, tmp_path):
+    use = """
+import subprocess
+subprocess.run("flashlib doctor", shell=True)
+subprocess.run([sys.executable, "-m", "flashlib", "doctor"])
+print("unpacked in", sys.path[0])"""
+    (tmp_path / "cell.py").write_text(exported[1][LESSON].cells[1].source + use)
+    # With a cache that cannot be written, the doctor ends before it tries JAX, which is slow.
+    bare = os.environ | {"PATH": os.defpath, "FLASHLIB_CACHE": str(tmp_path / "cell.py")}
+    printed = subprocess.check_output(
+        [sys.executable, "cell.py"], cwd=tmp_path, env=bare, text=True
+    )
+    (unpacked,) = re.findall("unpacked in (.*)", printed)
+    assert re.findall(r"^flashlib-course \S+ in (.*)/flashlib$", printed, re.M) == [unpacked] * 2
 
 
 def test_only_notebooks_that_need_flax_install_it(exported, tmp_path):
