@@ -8,10 +8,7 @@ import jax
 from jax._src import dispatch
 from jax.experimental.pallas import tpu as pltpu
 
-NO_CPU = (
-    "JAX started without the CPU, which the strict interpreter needs, so the ordinary interpreter "
-    "stands in for it here. To have the strict one, restart, and run the set-up cell first."
-)
+from flashlib.classroom.setup.devices import cpu_device
 
 
 def strictly(fn: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -22,12 +19,7 @@ def strictly(fn: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """
     if "interpret" in options:
         raise TypeError("strictly chooses the interpreter; leave out `interpret`")
-    try:
-        cpu = jax.local_devices(backend="cpu")[0]
-    except RuntimeError:  # as under JAX_PLATFORMS=tpu
-        print(NO_CPU)
-        return jax.device_get(fn(*args, **options, interpret=True))
-
+    cpu = cpu_device()
     args, options = jax.tree.map(
         lambda x: jax.device_put(x, cpu) if isinstance(x, jax.Array) else x, (args, options)
     )
