@@ -46,7 +46,8 @@ def ring_forward(
         return (merge(state, as_state(*part)), coming), None
 
     # Not `empty`: shard_map wants a carry that differs from chip to chip, as q does.
-    zeros = jnp.zeros_like(q, jnp.promote_types(q.dtype, jnp.float32), (*q.shape[:3], v.shape[3]))
+    wide = jnp.float64 if q.dtype == jnp.float64 else jnp.float32
+    zeros = jnp.zeros_like(q, wide, (*q.shape[:3], v.shape[3]))
     nothing = Running(zeros[..., :1] - jnp.inf, zeros[..., :1], zeros)
     (state, _), _ = lax.scan(visit, (nothing, (k, v)), jnp.arange(lax.axis_size(axis_name)))
     out, lse = finish(state)
@@ -64,7 +65,8 @@ def ring_backward(
         coming, (dk, dv) = pass_on((k, v), axis_name), pass_on((dk, dv), axis_name)
         mask = mask_at(step, axis_name, is_causal)
         shares = share_of_gradients(q, k, v, out, lse, d_out, **mask)
-        return (coming, jax.tree.map(jnp.add, (dq, dk, dv), shares)), None
+        totals = jax.tree.map(lambda total, x: total + x.astype(total.dtype), (dq, dk, dv), shares)
+        return (coming, totals), None
 
     zeros = tuple(jnp.zeros_like(x, lse.dtype) for x in (q, k, v))
     (_, totals), _ = lax.scan(visit, ((k, v), zeros), jnp.arange(lax.axis_size(axis_name)))

@@ -16,7 +16,9 @@ from tests.measure.compiling import assert_lowers
 
 pytestmark = pytest.mark.usefixtures("strict_jax")
 both = pytest.mark.parametrize("implementation", ["xla", "pallas"])
-AUTO = jax.sharding.AxisType.Auto
+RING = partial(
+    flashlib.ring_attention, mesh=jax.sharding.Mesh(jax.devices()[:2], "x"), axis_name="x"
+)
 PADDED = {"query_seq_lengths": np.array([9, 4]), "key_value_seq_lengths": np.array([0, 7])}
 
 
@@ -148,12 +150,14 @@ def test_the_kernel_at_the_default_precision_has_the_limit_that_the_docs_give():
     assert errors(attend, *with_a_common_part(), is_causal=True)[1] == pytest.approx(7.3, abs=0.5)
 
 
+def test_a_ring_under_the_strict_settings():
+    arrays = reference.make_inputs(16, 16, dtype="bfloat16", lead=(2,))
+    assert (errors(RING, *arrays, is_causal=True) < 0.03).all()
+
+
 def test_a_ring_follows_the_highest_precision_too():
-    ring = partial(
-        flashlib.ring_attention, mesh=jax.make_mesh((2,), ("x",), (AUTO,)), axis_name="x"
-    )
     with jax.default_matmul_precision("highest"):
-        assert errors(ring, *with_a_common_part(), is_causal=True)[1] < 0.02
+        assert errors(RING, *with_a_common_part(), is_causal=True)[1] < 0.02
 
 
 @both
