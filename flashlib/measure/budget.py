@@ -64,7 +64,10 @@ def _in_turn(programs: Sequence[Program], known: Known) -> Iterator[Program]:
             return 0, gradients, versions.index(name), n
         if n in (middle, high):  # two points give every other line its slope
             return 1, gradients, versions.index(name), n
-        return 2 if name in RIVALS else 3, n, gradients, versions.index(name)
+        finds_the_crossover = name in RIVALS and n < middle
+        # Outward from the middle, or a line would cut straight across the lengths that it lacks.
+        distance = abs(lengths.index(n) - lengths.index(middle))
+        return 2 if finds_the_crossover else 3, distance, n, gradients, versions.index(name)
 
     last = []
     for program in sorted(dict.fromkeys(programs), key=rank):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from flashlib.measure.chips import CHIPS, find_chip
+from flashlib.measure.chips import chip_of, find_chip
 from flashlib.measure.estimating import Source, check_source, estimate
 from flashlib.measure.pricing import price
 from flashlib.measure.progress import counted
@@ -29,10 +29,10 @@ class Row:
     @property
     def share_of_peak(self) -> float | None:
         """The least arithmetic that the workload needs, over what the chip could do in the time."""
-        chips = [c for c in CHIPS.values() if self.reading.device in (c.name, c.device_kind)]
-        if not chips or not self.reading.time:
+        chip = chip_of(self.reading.device)
+        if not chip or not self.reading.time:
             return None
-        return self.workload.least.flops / chips[0].peak_flops / self.reading.time.value
+        return self.workload.least.flops / chip.peak_flops / self.reading.time.value
 
 
 def sweep(lengths: Sequence[int] = LENGTHS) -> list[Workload]:

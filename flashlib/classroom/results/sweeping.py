@@ -12,7 +12,7 @@ from flashlib.measure.comparison import COMPARED, with_one_source
 from flashlib.measure.progress import stopwatch
 from flashlib.measure.versions import find_version
 
-NOT_MEASURED = Failure("unavailable", "It was not measured: the sweep ended before its turn.")
+NOT_MEASURED = Failure("unavailable", "It was not measured: the sweep had no time for it.")
 TO_KEEP_IT = {
     "Colab": "Colab's disk goes with the runtime. Download the file from the Files panel, or mount "
     'Drive there and pass path="/content/drive/MyDrive/flashlib-sweep.json".',
@@ -91,5 +91,8 @@ def _report(rows: Sequence[Row], file: keeping.GrowingFile) -> None:
             f'The other {len(missing)} were not measured, and show as "not priced". Run this again '
             "to go on. The slowest are left out unless you pass minutes=None."
         )
+    failures = [row.reading.failure for row in missing if row.reading.failure != NOT_MEASURED]
+    if failures and failures[-1]:
+        print(f"The device could not try {len(failures)} of them. {failures[-1].message}")
     if file.trouble:
         print(f"Not all of it is saved ({file.trouble}); try `save_results(rows, path)` elsewhere.")

@@ -117,7 +117,8 @@ def test_nothing_is_lost_or_measured_twice_when_it_is_cut_short(ending, monkeypa
     with attached("v5e"), monkeypatch.context() as patch:
         end_at_compile(4, ending, patch)
         if ending is SystemExit:  # as when the runtime ends: nothing can tidy up
-            pytest.raises(SystemExit, run_sweep, *FEW)
+            with pytest.raises(SystemExit):
+                run_sweep(*FEW)
         else:
             assert sum(row.reading.is_priced for row in run_sweep(*FEW)) == 3
     saved = files.load(FILE).rows
@@ -176,6 +177,15 @@ def test_a_refusal_is_this_devices_and_is_tried_again(monkeypatch):
         assert {(r.reading.device, r.reading.failure.kind) for r in refused} == {
             ("TPU v6 lite", "refused")
         }
+        assert all(row.reading.times for row in run_sweep(*FEW))
+
+
+def test_a_chip_that_has_halted_is_reported_and_its_programs_are_tried_again(capsys):
+    with attached("v5e") as host:
+        host.devices[0].has_halted = True
+        assert not any(row.reading.is_priced for row in run_sweep(*FEW))
+    assert "could not try 4 of them" in capsys.readouterr().out
+    with attached("v5e"):
         assert all(row.reading.times for row in run_sweep(*FEW))
 
 

@@ -1,0 +1,294 @@
+"""Lesson 08, the scoreboard and `flashlib compare`, from end to end on stand-in devices.
+
+Every measurement here is made up: a stand-in takes a fixed multiple of the estimate.
+"""
+
+import ast
+import contextlib
+import dataclasses
+import io
+import re
+import sys
+from pathlib import Path
+
+import IPython.display
+import nbformat
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from flashlib import measure
+from flashlib.classroom import Table, claims, scoring
+from flashlib.classroom.cli import main
+from flashlib.classroom.results import files
+from flashlib.measure import CHIPS, Workload
+from flashlib.measure.comparison import COMPARED
+from flashlib.naive import naive_attention
+from flashlib.pallas_forward import pallas_attention
+from tests.stand_in import KINDS, attached
+from tools import record
+
+LESSON = nbformat.read(record.ROOT / "notebooks/08_measurements.ipynb", as_version=4)
+CELLS = [cell.source for cell in LESSON.cells[2:] if cell.cell_type == "code"]
+# These are the same whatever is attached, so one kind runs them.
+ALWAYS_ESTIMATED = (
+    "explore(\n",
+    "on_v6e",
+    "recorded footprint",
+    "DAO_MB",
+    "RABE",
+    "claimed",
+    "head size",
+)
+ONLY_ON_THE_CPU = "agree(ours"
+TPUS = ["v5e", "v6e", "eight v5e", "unknown"]
+OUR_CHIPS = TPUS[:3]
+FIRST_CHART, SWEEP_FILE = "whoever holds", "flashlib-sweep.json"
+
+
+@dataclasses.dataclass
+class Shown:
+    """What a cell showed, and the stand-in's clock when it ended."""
+
+    text: str
+    tables: list[Table]
+    figures: list[Figure]
+    seconds: float
+
+
+@contextlib.contextmanager
+def watching(host):
+    """Figures are kept as matplotlib made them, and never rendered."""
+    shown, printed = Shown("", [], [], 0), io.StringIO()
+
+    def display(*things):
+        shown.tables += [thing for thing in things if isinstance(thing, Table)]
+        print(*(thing for thing in things if thing is not None), sep="\n")
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(printed):
+        patch.setattr(Figure, "savefig", lambda figure, *_, **__: shown.figures.append(figure))
+        for module, name in [(IPython.display, "display"), (scoring, "display")]:
+            patch.setattr(module, name, display)
+        patch.setattr(sys, "displayhook", display)
+        patch.delenv(claims.VARIABLE, raising=False)
+        yield shown, display
+    shown.text, shown.seconds = printed.getvalue(), host.now
+
+
+class Sitting:
+    """The lesson's own cells, in a fresh runtime whose disk is `folder`."""
+
+    def __init__(self, kind, folder, minutes="2.5", skipped=ALWAYS_ESTIMATED):
+        self.kind, self.folder, self.names, self.shown = KINDS[kind], folder, {}, {}
+        cells = [c for c in CELLS if not any(text in c for text in (*skipped, ONLY_ON_THE_CPU))]
+        with attached(kind) as self.host, contextlib.chdir(folder):
+            for cell in cells:
+                *body, last = ast.parse(cell.replace("minutes=2.5", f"minutes={minutes}")).body
+                with watching(self.host) as (self.shown[cell], self.names["display"]):
+                    exec(compile(ast.Module(body, []), "lesson 08", "exec"), self.names)
+                    exec(compile(ast.Interactive([last]), "lesson 08", "single"), self.names)
+        self.rows = self.names["rows"]
+
+    def __getitem__(self, text):
+        (shown,) = (shown for cell, shown in self.shown.items() if text in cell)
+        return shown
+
+
+@pytest.fixture(scope="module")
+def sittings(tmp_path_factory):
+    made = {}
+
+    def sitting(kind):
+        if kind not in made:
+            skipped = () if kind == "v6e" else ALWAYS_ESTIMATED
+            made[kind] = Sitting(kind, tmp_path_factory.mktemp("disk"), skipped=skipped)
+        return made[kind]
+
+    return sitting
+
+
+def words(figure):
+    return " ".join(" ".join(text.get_text() for text in figure.findobj(Text)).split())
+
+
+def points(panel, marker, style=None):
+    lines = [line for line in panel.lines if line.get_marker() == marker]
+    lines = [line for line in lines if style in (None, line.get_linestyle())]
+    return {(x, y) for line in lines for x, y in line.get_xydata()}
+
+
+def estimate(kind, version, workload):
+    options = {"chip": kind.model, "fresh": False, "use_device": False}
+    with attached(kind):
+        return measure.price_version(version, workload, **options).reading
+
+
+@pytest.mark.parametrize("kind", TPUS)
+def test_the_first_chart_comes_in_three_minutes_with_every_version_and_the_cross(kind, sittings):
+    lesson = sittings(kind)
+    chart = lesson[FIRST_CHART]
+    assert chart.seconds < 180
+    (figure,) = chart.figures
+    assert figure.get_suptitle() == "Forward: whoever holds the scores runs out of HBM"
+    assert set(COMPARED) <= {text.get_text() for text in figure.axes[0].texts}
+    assert {n for n, _ in points(figure.axes[0], "x")} == {32768}
+    assert f"HBM: {measure.format_bytes(lesson.kind.hbm_bytes)}" in words(figure)
+    assert f"on {lesson.kind.device_kind}" in words(figure)
+    assert {device for device, _ in lesson.host.calls} == {0}
+
+
+@pytest.mark.parametrize("kind", TPUS)
+def test_solid_lines_are_what_the_device_took_and_nothing_else(kind, sittings):
+    lesson = sittings(kind)
+    taken = {round(seconds, 9) for _, seconds in lesson.host.calls}
+    for cell, gradients in (("Each version's time", False), ("hbm_three_ways", True)):
+        (panel,) = lesson[cell].figures[0].axes
+        ran = [r for r in lesson.rows if r.reading.times and r.workload.gradients == gradients]
+        solid = points(panel, "o", "-")
+        assert solid == {(row.workload.length, row.reading.time.value) for row in ran}
+        assert len(solid) > 12 and {round(seconds, 9) for _, seconds in solid} <= taken
+        assert bool(points(panel, "o", "--")) == (kind in OUR_CHIPS)
+    left_out = [row for row in lesson.rows if not row.reading.is_priced]
+    assert not any(row.reading.time or row.reading.footprint for row in left_out)
+    assert f"The other {len(left_out)} were not measured" in lesson["run_sweep("].text
+
+
+@pytest.mark.parametrize("kind", TPUS)
+def test_the_roof_and_the_table_are_this_devices(kind, sittings):
+    lesson = sittings(kind)
+    (figure,), (table,) = lesson["rooflines"].figures, lesson["took = "].tables
+    assert f"on {lesson.kind.device_kind}" in table.caption
+    cells = {row[0]: dict(zip(table.header, row, strict=False)) for row in table.rows}
+    expected = estimate(lesson.kind, "pallas", Workload(8192))
+    seconds = lesson.kind.slowdown * expected.time.value
+    assert cells["pallas"]["HBM footprint"] == str(expected.footprint)
+    if kind in OUR_CHIPS:
+        peak, flops = CHIPS[lesson.kind.model].peak_flops, Workload(8192).least.flops
+        assert max(figure.axes[0].lines[0].get_ydata()) == peak / 1e12
+        speeds = [speed for _, speed in points(figure.axes[0], "o")]
+        assert pytest.approx(flops / seconds / 1e12) in speeds
+        share = f", {flops / peak / seconds:.0%} of peak"
+    else:
+        assert not figure.axes[0].lines
+        share = ""
+    assert cells["pallas"]["time"] == f"{measure.format_seconds(seconds)} (measured){share}"
+    traffic = words(lesson["Tiling cuts"].figures[0])
+    assert f"on {lesson.kind.model}" in traffic and "measured" not in traffic
+
+
+@pytest.mark.parametrize("kind", TPUS)
+def test_hbm_is_given_three_ways_and_the_peak_holds_the_scores(kind, sittings):
+    lesson = sittings(kind)
+    (table,) = lesson["hbm_three_ways"].tables
+    cells = {row[0]: row[1:] for row in table.rows}
+    size = estimate(lesson.kind, "naive", Workload(16384)).footprint
+    assert size.value > Workload(16384).score_bytes
+    peak = f"{size.amount} (measured)"
+    assert cells["naive"] == ["16,384 (measured)", "32,768", "16,384", str(size), peak]
+    assert cells["flashlib"][:2] == ["32,768 (measured)", "no N that was tried"]
+    assert "MiB" in cells["flashlib"][-1] or "hidden" in cells["flashlib"][-1]
+
+
+@pytest.mark.parametrize("kind", TPUS)
+def test_both_of_the_lessons_files_load_and_one_has_the_values(kind, sittings):
+    lesson = sittings(kind)
+    swept, saved = (files.load(lesson.folder / n) for n in (SWEEP_FILE, "flashlib-results.json"))
+    assert set(swept.rows) == set(saved.rows) == {r for r in lesson.rows if r.reading.is_priced}
+    assert (swept.chip, swept.versions) == (lesson.kind.device_kind, saved.versions)
+    assert {check.version for check in saved.values} == set(COMPARED)
+
+
+def test_a_claim_that_this_chip_does_not_bear_out_says_so(sittings):
+    def doubts(kind):
+        text = "".join(shown.text for shown in sittings(kind).shown.values())
+        return re.findall(r"The text says that (.*?)\. With", text)
+
+    assert doubts("v5e") == []
+    assert doubts("v6e") == ["your kernel is level with JAX's tuned one"]
+
+
+def test_a_new_runtime_finishes_the_sweep_from_the_downloaded_file(sittings, tmp_path):
+    first = sittings("v5e")
+    (tmp_path / SWEEP_FILE).write_bytes((first.folder / SWEEP_FILE).read_bytes())
+    second = Sitting("v5e", tmp_path, minutes="None")
+    done = [row for row in first.rows if row.reading.is_priced]
+    assert set(done) < set(second.rows) and all(row.reading.is_priced for row in second.rows)
+    by_hand = 2  # the lesson's first table
+    assert len(second.host.compiled) == by_hand + 144 - len(done)
+    assert {n for n, _ in points(second[FIRST_CHART].figures[0].axes[0], "x")} == {
+        2**15,
+        2**16,
+        2**17,
+    }
+
+
+@pytest.mark.parametrize("minutes", ["0", "0.1"])
+def test_with_next_to_nothing_measured_every_cell_runs_and_no_title_claims_more(minutes, tmp_path):
+    lesson = Sitting("v5e", tmp_path, minutes)
+    for cell in (FIRST_CHART, "recompute survive"):
+        assert lesson[cell].figures[0].get_suptitle() == "Each version's footprint"
+        assert "cannot be checked" in lesson[cell].text
+    assert "three of the eight" in lesson["at_32k"].text
+    assert ("Saved in" in lesson["save_results("].text) == (minutes != "0")
+
+
+def test_on_a_gpu_the_kernels_are_estimates_and_say_so(sittings):
+    lesson = sittings("gpu")
+    for row in (row for row in lesson.rows if row.reading.time):
+        is_plain = row.version in ("naive", "chunked", "tiled", "jax.nn")
+        expected = (lesson.kind.device_kind, "measured") if is_plain else ("v5e", "estimated")
+        assert (row.reading.device, row.reading.time.label) == expected
+    assert "are estimates for a TPU" in lesson["run_sweep("].text
+    assert "pallas" not in lesson["hbm_three_ways"].text
+
+
+@pytest.mark.parametrize("kind", TPUS)
+def test_the_scoreboard(kind):
+    with attached(kind) as host, watching(host) as (shown, _):
+        readings = scoring.scoreboard(naive=naive_attention, pallas=pallas_attention)
+    (table,), (figure,) = shown.tables, shown.figures
+    assert f"on {host.kind.device_kind}" in table.caption
+    assert {reading.time.label for reading in readings.values()} == {"measured"}
+    times = figure.axes[2]
+    assert [bar.get_width() for bar in times.patches] == [r.time.value for r in readings.values()]
+    assert "(measured)" in times.get_title() and "naive" in figure.get_suptitle()
+    floor = Workload(8192).least.flops / CHIPS[host.kind.model].peak_flops
+    assert [x for x, _ in points(times, "^")] == ([floor] if kind in OUR_CHIPS else [])
+
+
+def test_the_command_saves_on_each_kind_and_pools_the_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for kind in TPUS:
+        with attached(kind) as host, watching(host) as (shown, _):
+            assert main(["compare", "--lengths", "8192", "32768", "--json", f"{kind}.json"]) == 0
+        assert shown.text.count(f"on {host.kind.device_kind}") == 4
+        assert len(re.findall(r"^naive +out of HBM", shown.text, re.M)) == 2
+        assert "Forward, by the times above, pallas beats naive from N = 8,192." in shown.text
+        saved = files.load(Path(f"{kind}.json"))
+        assert (saved.chip, len(saved.rows), len(saved.values)) == (host.kind.device_kind, 32, 16)
+    with watching(host) as (shown, _):
+        assert main(["compare", "--load", *(f"{kind}.json" for kind in TPUS)]) == 0
+    errors = re.findall(r"^(TPU.*?) +pallas +forward +the schedule +(\d) +(\S+)", shown.text, re.M)
+    assert errors == [("TPU v5 lite", "4", "-20.0%"), ("TPU v6 lite", "2", "-20.0%")]
+    titles = [panel.get_title(loc="left") for panel in shown.figures[0].axes]
+    devices = [re.search(r"on (TPU v\d( lite)?)", title)[1] for title in titles]
+    assert devices == 2 * ["TPU v5 lite"] + 2 * ["TPU v6 lite"] + 2 * ["TPU v4"]
+
+
+def names_a_stand_in(text):
+    """Our estimates say "v5e". Only a reading from a device has the name that JAX gives it."""
+    return any(kind.device_kind in text for kind in KINDS.values())
+
+
+def test_nothing_that_we_ship_holds_a_stand_ins_figures(sittings):
+    for kind in KINDS:  # it would be seen
+        assert names_a_stand_in(sittings(kind)["run_sweep("].text)
+    for path in record.notebooks():
+        outputs = [cell.get("outputs") for cell in nbformat.read(path, as_version=4).cells]
+        assert not names_a_stand_in(repr(outputs)), path
+        assert "stand_in" not in path.read_text(encoding="utf-8"), path
+    folders = ("flashlib", "notebooks", "exercises", "solutions", "docs", "benchmarks")
+    data = [p for name in folders for p in (record.ROOT / name).rglob("*.*")]
+    data = [path for path in data if path.suffix in (".json", ".jsonl", ".csv", ".toml")]
+    assert len(data) > 5
+    assert [path for path in data if names_a_stand_in(path.read_text(encoding="utf-8"))] == []
