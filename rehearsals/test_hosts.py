@@ -91,6 +91,22 @@ def test_lesson_06_on_colab(colab):
     assert (MATCHED | kept).items() <= colab.versions().items()
 
 
+def test_the_commands_on_a_colab_that_has_the_plugin_for_gpus(colab):
+    colab.pip("install", "jax-cuda12-plugin==0.7.2")
+    folder, cells = upload(colab)
+    with colab.kernel(folder) as run:
+        run(cells[0])
+        for command in ("!flashlib doctor", "!python -m flashlib doctor"):
+            assert "Nothing is wrong" in run(command)
+        assert "Saved in" in run("%run -m flashlib compare --lengths 512 --json mine.json")
+        assert "The picture is in" in run("!flashlib compare --load mine.json")
+        assert "not attempted" in run("!flashlib grade ../exported/exercises/01_*")
+        assert "run each notebook" in run("!flashlib progress")
+    versions = colab.versions()
+    assert versions["jax-cuda12-plugin"] == versions["jax-cuda12-pjrt"] == versions["jaxlib"]
+    assert not [name for name in versions if name.startswith("nvidia")]
+
+
 def test_lesson_12_on_colab_whose_flax_is_too_old(colab):
     folder, cells = upload(colab, lesson="12_training.ipynb")
     with colab.kernel(folder) as run:

@@ -10,11 +10,10 @@ import jax
 import jax.extend
 import jax.numpy as jnp
 import numpy as np
-from jax._src import dispatch
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import tpu as pltpu
 
 from flashlib import measure
+from flashlib.classroom.interpreting import strictly
 from flashlib.classroom.marking import cost, tracing
 from flashlib.classroom.marking.errors import explain
 from flashlib.classroom.marking.trial import ROUGH, Answer, Case
@@ -70,12 +69,9 @@ def check_kernel(
 
 def _check_table_lookups(fn: Callable[..., Any], case: Case) -> None:
     """An index map that reads a table can be followed only by running it, strictly."""
-    strict = dataclasses.replace(case, keywords=(("interpret", pltpu.InterpretParams()),))
     try:
-        jax.block_until_ready(strict.bind(fn)(*case.arrays))
+        strictly(fn, *jax.device_put(case.arrays), *case.settings)
     except Exception as error:
-        pltpu.reset_tpu_interpret_mode_state()
-        dispatch.runtime_tokens.clear()  # or JAX raises this error again in each later strict run
         if "out-of-bounds" in str(error).lower():
             raise diagnosis("table_out_of_range") from None
         raise explain(error) from error

@@ -68,7 +68,7 @@ def take_the_chip(command: str) -> None:
     """Start JAX for a command that measures if it can. Say so if a chip will go unused."""
     is_in_a_cell = is_held_by_our_notebook() or host.service()
     cures = (
-        f"To measure, run this in a cell of the notebook that has the chip:\n  %run -m {command}\n"
+        f"If a notebook has the chip, measure in a cell of it:\n  %run -m {command}\n"
         f"For estimates instead:\n  {'!' if is_in_a_cell else ''}JAX_PLATFORMS=cpu {command}"
     )
     wants_the_cpu = os.environ.get("JAX_PLATFORMS") == "cpu"

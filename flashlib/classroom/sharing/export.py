@@ -21,6 +21,7 @@ ASK_FOR_A_TPU = {
     "colab": {"gpuType": "V5E1", "toc_visible": True},
     "kaggle": {"accelerator": "tpuV5e8", "isInternetEnabled": True, "isGpuEnabled": False},
 }
+KAGGLE_LIMIT_BYTES = 1_000_000
 FOLDED = {"cellView": "form", "_kg_hide-input": True, "jupyter": {"source_hidden": True}}
 _LINK = re.compile(r"\[([^\]]+)\]\(((?:\.\./\w+/)?\w+\.(?:ipynb|md))\)")
 _NEXT_LESSON = re.compile(r"\s*^Next: .*", re.M)
@@ -59,6 +60,9 @@ def export(
             )
         files[file] = _finished(whole, setup, is_folded=repository is None)
     is_whole = course.hand_out(files | course.pages(), directory)
+    for file, content in files.items():
+        if len(content) >= KAGGLE_LIMIT_BYTES:
+            print(f"{file} is over 1 MB, which Kaggle refuses; for Kaggle, join fewer lessons.")
     solutions = [*directory.glob("solutions/*.ipynb"), *directory.glob("*_solutions.ipynb")]
     if solutions and not with_solutions:
         print(f"Beware: {directory} still holds solutions. Export into an empty folder.")

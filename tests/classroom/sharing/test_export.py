@@ -111,6 +111,12 @@ def test_no_solutions_warns_of_those_that_an_earlier_export_left(tmp_path, capsy
     assert "still holds solutions" in capsys.readouterr().out
 
 
+def test_a_workshop_that_is_too_large_for_kaggle_is_named(tmp_path, capsys):
+    assert main(["export", str(tmp_path), "--workshop", "00-14"]) == 0
+    too_large = [path.name for path in tmp_path.glob("*.ipynb") if path.stat().st_size >= 1e6]
+    assert re.findall(r"(\S+) is over 1 MB", capsys.readouterr().out) == too_large != []
+
+
 def test_a_fork_gets_badges_and_links_to_its_own_files(tmp_path):
     (tmp_path / ".git").mkdir()
     notebooks = export(tmp_path / "for class" / "é", "--repo", "ada/course", "--branch", "2027")
