@@ -6,7 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-import nbval  # noqa: F401  without it, pytest would run nothing and every exercise would be left
+# Without nbval, pytest would run nothing, and every exercise would seem to be left.
+import nbval  # type: ignore[import-untyped]  # noqa: F401
 import pytest
 
 from flashlib.classroom.marking.checking import EXERCISES
