@@ -150,6 +150,13 @@ def test_the_kernel_at_the_default_precision_has_the_limit_that_the_docs_give():
     assert errors(attend, *with_a_common_part(), is_causal=True)[1] == pytest.approx(7.3, abs=0.5)
 
 
+def test_subtracting_the_keys_mean_cures_it():
+    q, k, v, d_out = with_a_common_part()
+    centred = (k.astype("float32") - k.astype("float32").mean(1, keepdims=True)).astype(k.dtype)
+    attend = partial(flashlib.attention, implementation="pallas")
+    assert errors(attend, q, centred, v, d_out, is_causal=True)[1] < 0.4
+
+
 def test_a_ring_under_the_strict_settings():
     arrays = reference.make_inputs(16, 16, dtype="bfloat16", lead=(2,))
     assert (errors(RING, *arrays, is_causal=True) < 0.03).all()

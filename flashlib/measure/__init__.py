@@ -3,7 +3,7 @@
 from flashlib.measure import published
 from flashlib.measure.activity import Activity
 from flashlib.measure.calls import shaped
-from flashlib.measure.chips import CHIPS, Chip
+from flashlib.measure.chips import CHIPS, Chip, chip_of
 from flashlib.measure.comparison import (
     LENGTHS,
     Row,
@@ -31,6 +31,7 @@ __all__ = [
     "Work",
     "Workload",
     "accelerator",
+    "chip_of",
     "compare",
     "crossover",
     "estimate",
