@@ -69,8 +69,7 @@ record: $(READY)
 	$(BIN)/python -m tools.record $(ONLY)
 
 $(BIN)/pip:
-	@test -n "$(PYTHON)"
-	"$(PYTHON)" -m venv $(VENV)
+	@python="$(PYTHON)"; test -n "$$python" && echo "$$python -m venv $(VENV)" && "$$python" -m venv $(VENV)
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet $(PINS) --editable ".[dev,models]"

@@ -6,6 +6,7 @@ import base64
 import io
 import re
 import zipfile
+import zlib
 from importlib import metadata
 
 from nbformat import NotebookNode
@@ -28,11 +29,12 @@ _EMBEDDED = """\
 # @title Set-up: run this cell first
 # It unpacks the course's package, which is the long line below, into a temporary folder.
 # On Colab and Kaggle it then installs a JAX that can run Pallas.
-import base64, io, os, sys, tempfile, zipfile
+import base64, io, os, sys, tempfile, zipfile, zlib
 
 if "flashlib" not in sys.modules:
     sys.path.insert(0, tempfile.mkdtemp(prefix="flashlib-course-"))
-    zipfile.ZipFile(io.BytesIO(base64.b64decode("{archive}"))).extractall(sys.path[0])
+    packed = base64.b64decode("{archive}")
+    zipfile.ZipFile(io.BytesIO(zlib.decompress(packed))).extractall(sys.path[0])
     search_path = filter(None, [sys.path[0], os.getenv("PYTHONPATH")])
     os.environ["PYTHONPATH"] = os.pathsep.join(search_path)  # for commands: !flashlib doctor
 from flashlib import start
@@ -84,8 +86,8 @@ def _archive() -> bytes:
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as bundle:
         for name, content in files.items():
-            bundle.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 9)
-    return archive.getvalue()
+            bundle.writestr(zipfile.ZipInfo(name), content)
+    return zlib.compress(archive.getvalue(), 9)  # a fifth smaller than file by file
 
 
 def _legal(name: str) -> str | None:

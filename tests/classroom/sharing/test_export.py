@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import zipfile
+import zlib
 
 import nbformat
 import pytest
@@ -95,7 +96,7 @@ def test_no_solutions_leaves_them_out_of_the_package_too(tmp_path, options):
     notebooks = export(tmp_path, "--no-solutions", *options)
     assert not [name for name in notebooks if "solution" in name]
     payload = re.search(r'b64decode\("(.*?)"', next(iter(notebooks.values())).cells[1].source)[1]
-    with zipfile.ZipFile(io.BytesIO(base64.b64decode(payload))) as archive:
+    with zipfile.ZipFile(io.BytesIO(zlib.decompress(base64.b64decode(payload)))) as archive:
         package = "\n".join(archive.read(name).decode() for name in archive.namelist())
         assert not [name for name in archive.namelist() if "ipynb" in name]
         assert "LICENSE" in archive.namelist()
@@ -111,10 +112,13 @@ def test_no_solutions_warns_of_those_that_an_earlier_export_left(tmp_path, capsy
     assert "still holds solutions" in capsys.readouterr().out
 
 
-def test_a_workshop_that_is_too_large_for_kaggle_is_named(tmp_path, capsys):
+@pytest.mark.parametrize(("limit", "named"), [(1_000_000, []), (700_000, ["workshop_00-14.ipynb"])])
+def test_the_whole_course_fits_on_kaggle_and_what_does_not_is_named(
+    limit, named, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("flashlib.classroom.sharing.export.KAGGLE_LIMIT_BYTES", limit)
     assert main(["export", str(tmp_path), "--workshop", "00-14"]) == 0
-    too_large = [path.name for path in tmp_path.glob("*.ipynb") if path.stat().st_size >= 1e6]
-    assert re.findall(r"(\S+) is over 1 MB", capsys.readouterr().out) == too_large != []
+    assert re.findall(r"(\S+) is over 1 MB", capsys.readouterr().out) == named
 
 
 def test_a_fork_gets_badges_and_links_to_its_own_files(tmp_path):
