@@ -21,6 +21,7 @@ from flashlib import measure
 from flashlib.classroom import Table, claims, scoring
 from flashlib.classroom.cli import main
 from flashlib.classroom.results import files
+from flashlib.classroom.results.values import ValueCheck
 from flashlib.measure import CHIPS, Workload
 from flashlib.measure.comparison import COMPARED
 from flashlib.naive import naive_attention
@@ -196,6 +197,24 @@ def test_both_of_the_lessons_files_load_and_one_has_the_values(kind, sittings):
     assert set(swept.rows) == set(saved.rows) == {r for r in lesson.rows if r.reading.is_priced}
     assert (swept.chip, swept.versions) == (lesson.kind.device_kind, saved.versions)
     assert {check.version for check in saved.values} == set(COMPARED)
+
+
+def test_the_measured_crossover_and_the_verdict_on_the_values_are_printed(sittings):
+    cells = sittings("v6e")
+    assert "on TPU v6 lite, forward, your kernel wins from 2,048." in cells["def first_win"].text
+    assert "values were right on TPU v6 lite" in cells["save_results("].text
+
+
+def test_wrong_values_are_named_when_results_are_saved(tmp_path, monkeypatch, capsys):
+    with attached("v5e"):
+        rows = measure.compare([measure.Workload(512)], ["pallas"])
+        wrong = ValueCheck("pallas", is_causal=True, array="dQ", error=0.5, allowed=0.01)
+        monkeypatch.setattr(files, "check_values", lambda _: [wrong])
+        files.save_results(rows, tmp_path / "results.json")
+        monkeypatch.undo()
+    assert capsys.readouterr().out.startswith(
+        "The values of pallas, causal: WRONG: dQ is out by 50"
+    )
 
 
 def test_a_claim_that_this_chip_does_not_bear_out_says_so(sittings):

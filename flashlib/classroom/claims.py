@@ -21,7 +21,7 @@ def claim(text: str, holds: bool | Callable[[], bool | None] | None) -> None:
         if verdict is None
         else "that no longer holds"
     )
-    message = f"The text says that {text}. With the code as it is now, {outcome}."
+    message = f"The text says that {text}. With this code on this machine, {outcome}."
     if os.environ.get(VARIABLE) == STRICT[VARIABLE]:
         raise AssertionError(message)
     print(message)

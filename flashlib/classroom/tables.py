@@ -22,8 +22,8 @@ _PLAIN_NAMES = {"convolution": "matmul", "exponential": "exp", "reduce-window": 
 TWO_SOURCES = "Times from the compiler and times from the trace cannot be compared."
 TWO_DEVICES = "Numbers from different devices cannot be compared."
 PEAK = (
-    "The peak is the footprint as the device counted it. A device's counters cannot be reset, so a "
-    "dash stands where an earlier, larger program hid this one's."
+    "The measured HBM peak is the footprint as the device counted it. Its counters cannot be "
+    "reset, so that column has a dash wherever an earlier, larger program hid this one's."
 )
 
 

@@ -27,7 +27,7 @@ def test_a_true_claim_says_nothing(holds, setting, capsys, monkeypatch):
 def test_a_false_claim_says_so(holds, capsys):
     assert claim("it fits", holds) is None
     assert capsys.readouterr().out == (
-        "The text says that it fits. With the code as it is now, that no longer holds.\n"
+        "The text says that it fits. With this code on this machine, that no longer holds.\n"
     )
 
 

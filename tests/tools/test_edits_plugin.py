@@ -26,7 +26,7 @@ shows = ["['a', 'b', 'c'] None off"]
 [[edit]]
 name = "a change"
 then = "assert ran == list('abcabc'); f'{steps} steps'"
-shows = ["four steps. With the code as it is now, that no longer holds", "8 steps"]
+shows = ["four steps. With this code on this machine, that no longer holds", "8 steps"]
 change = [{ old = "block = 4", new = "block = 2" }]
 
 [[edit]]

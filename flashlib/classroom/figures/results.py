@@ -33,6 +33,7 @@ from flashlib.measure.comparison import mixes_sources
 Metric = Literal["footprint", "traffic", "time"]
 NAMES = {"footprint": "HBM footprint", "traffic": "HBM traffic", "time": "time"}
 SUBTITLE_WIDTH, PANEL_WIDTH = 95, 28  # in characters
+MOST_NAMED = 3  # a sweep that runs out of time leaves gaps in every line, and a list tells nothing
 
 
 def over_length(title: str, rows: Sequence[Row], metric: Metric) -> Picture:
@@ -76,6 +77,8 @@ def _sizes_of_hbm(rows: Sequence[Row]) -> dict[str, float]:
 def _subtitle(rows: Sequence[Row], *more: str) -> str:
     """A line that stops short would otherwise look like a version that ran out of memory."""
     unknown, failed = _not_priced(rows), _names(row for row in rows if _has_no_cross(row.reading))
+    if len({row.version for row in rows if not row.reading.is_priced}) > MOST_NAMED:
+        unknown = "some lengths of several versions"
     lines = [
         describe(rows),
         which_device(rows),

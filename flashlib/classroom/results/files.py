@@ -41,7 +41,14 @@ def gather(rows: Sequence[Row]) -> Results:
 
 def save_results(rows: Sequence[Row], path: str | Path = "flashlib-results.json") -> Path:
     """Save rows for `flashlib compare --load`. If the name is taken, a number is added to it."""
-    return write(gather(rows), Path(path))
+    results = gather(rows)
+    troubled = [check for check in results.values if not check.verdict.startswith("right")]
+    for check in troubled:
+        mask = "causal" if check.is_causal else "unmasked"
+        print(f"The values of {check.version}, {mask}: {check.verdict}")
+    if results.values and not troubled:
+        print(f"Every version's values were right on {results.chip} (measured).")
+    return write(results, Path(path))
 
 
 def write(results: Results, path: Path) -> Path:
