@@ -3,11 +3,13 @@
 import dataclasses
 from typing import Any
 
+from flashlib.kernels.partitioning import CHOICE
 from flashlib.measure import activity
 from flashlib.measure.activity import Activity
 from flashlib.measure.lowering import LoweringError, accepted_jaxpr
 from flashlib.measure.reading import Failure, Reading, Work
 from flashlib.measure.report import Request
+from flashlib.measure.tables import inner_programs
 from flashlib.measure.trace.activity import DMA, activity_between
 from flashlib.measure.trace.cores import core_of
 from flashlib.measure.trace.estimate import Traced, read_trace, reading_of
@@ -17,6 +19,10 @@ from flashlib.measure.trace.pipeline import demand_of, time_kernel
 _NOT_LOWERED = (
     "It calls back to the host, so it could not be lowered here, and a TPU may refuse it."
 )
+_LEFT_TO_XLA = (
+    "It lowers, but over several chips flashlib.attention takes its loops, and XLA chooses what "
+    "they gather, which the trace cannot tell. Call it inside shard_map to price the kernel."
+)
 
 
 def traced_reading(request: Request, work: Work | None, jaxpr: Any = None) -> Reading:
@@ -25,6 +31,8 @@ def traced_reading(request: Request, work: Work | None, jaxpr: Any = None) -> Re
         jaxpr, is_lowered = (jaxpr, True) if jaxpr else accepted_jaxpr(request)
     except LoweringError as error:
         return Reading(request.chip, failure=Failure.from_error(error))
+    if request.chips > 1 and _calls_attention_outside_shard_map(jaxpr):
+        return Reading(request.chip, failure=Failure("unavailable", _LEFT_TO_XLA))
     try:
         reading = reading_of(read_trace(jaxpr, request), work)
     except Exception as error:  # a jaxpr's insides are no public interface, and JAX changes them
@@ -32,6 +40,15 @@ def traced_reading(request: Request, work: Work | None, jaxpr: Any = None) -> Re
         return Reading(request.chip, failure=Failure("unavailable", cause))
     note = "" if is_lowered else _NOT_LOWERED
     return dataclasses.replace(reading, note=f"{reading.note} {note}".strip())
+
+
+def _calls_attention_outside_shard_map(program: Any) -> bool:
+    return any(
+        equation.primitive is CHOICE
+        or any(map(_calls_attention_outside_shard_map, inner_programs(equation.params)))
+        for equation in getattr(program, "jaxpr", program).eqns
+        if equation.primitive.name != "shard_map"
+    )
 
 
 def trace_of(request: Request) -> Traced:

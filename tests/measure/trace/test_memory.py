@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import pytest
 from jax.experimental.pallas import tpu as pltpu
 
+import flashlib
 from flashlib import measure
 from flashlib.measure import Workload
 from flashlib.pallas_forward import pallas_attention
@@ -84,6 +85,14 @@ def test_an_intermediate_array_counts_only_if_vmem_cannot_hold_it():
     assert reading.temporaries.value == 2 * GiB
     assert reading.footprint.value == 2 * GiB + 16 * MiB
     assert reading.traffic.is_bound and reading.traffic.value == 4 * GiB + 16 * MiB
+
+
+def test_a_kernel_that_several_chips_would_not_run_is_not_priced_in_place_of_the_loops():
+    arrays, spec = [measure.shaped(2, 256, 2, 128)] * 3, jax.P(None, "chip")
+    reading = traced(flashlib.attention, *arrays, chips=2)
+    assert not reading.is_priced and "inside shard_map" in reading.failure.message
+    sharded = jax.shard_map(flashlib.attention, in_specs=spec, out_specs=spec)
+    assert traced(sharded, *arrays, chips=2).vmem
 
 
 def test_several_chips_share_the_footprint_and_get_no_time():
