@@ -32,11 +32,14 @@ def gather(rows: Sequence[Row]) -> Results:
         raise ValueError("there are no rows to save; pass those that measure.compare returns")
     device = accelerator()
     ran = [row.version for row in rows if device and row.reading.device == device.device_kind]
-    versions = {"flashlib-course": flashlib.__version__, "python": platform.python_version()}
-    versions |= {name: found for name in stack.REFERENCE if (found := stack.installed(name))}
     chip = device.device_kind if device and ran else rows[0].reading.device
     values = check_values(list(dict.fromkeys(ran))) if ran else []
-    return Results(FORMAT, chip, versions, list(rows), values)
+    return Results(FORMAT, chip, versions_here(), list(rows), values)
+
+
+def versions_here() -> dict[str, str]:
+    versions = {"flashlib-course": flashlib.__version__, "python": platform.python_version()}
+    return versions | {name: found for name in stack.REFERENCE if (found := stack.installed(name))}
 
 
 def save_results(rows: Sequence[Row], path: str | Path = "flashlib-results.json") -> Path:

@@ -4,15 +4,12 @@ import dataclasses
 import itertools
 import json
 import os
-import platform
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import flashlib
 from flashlib.classroom.results import files
 from flashlib.classroom.results.files import Results
-from flashlib.classroom.setup import stack
 from flashlib.measure import Row
 
 
@@ -57,9 +54,7 @@ def _replace(path: Path, content: bytes) -> None:
 
 def begun(path: Path, device_kind: str) -> GrowingFile:
     """Nothing is written until there is a row. If the name is taken by then, it gets a number."""
-    versions = {"flashlib-course": flashlib.__version__, "python": platform.python_version()}
-    versions |= {name: found for name in stack.REFERENCE if (found := stack.installed(name))}
-    return GrowingFile(path, Results(files.FORMAT, device_kind, versions, [], []))
+    return GrowingFile(path, Results(files.FORMAT, device_kind, files.versions_here(), [], []))
 
 
 def resumed(path: Path, device_kind: str) -> GrowingFile:
