@@ -84,7 +84,7 @@ class Device:
     def __init__(self, kind, number):
         self.kind, self.id = kind, number
         self.platform, self.device_kind = kind.platform, kind.device_kind
-        self.sharding = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
+        self.sharding = jax.sharding.make_single_device_sharding(jax.devices("cpu")[0])
         self.buffers, self.loaded = weakref.WeakSet(), weakref.WeakSet()
         self.peak_in_use = self.peak_reserved = 0
         self.has_halted = False  # as after a kernel that read out of bounds

@@ -26,7 +26,7 @@ def strictly(fn: Callable[..., Any], *args: Any, **options: Any) -> Any:
     # Under jit, an array that fn closes over cannot draw the work back to its own device.
     program = jax.jit(
         lambda: fn(*args, **options, interpret=pltpu.InterpretParams()),
-        out_shardings=jax.sharding.SingleDeviceSharding(cpu),
+        out_shardings=jax.sharding.make_single_device_sharding(cpu),
     )
     with jax.default_device(cpu):
         return _run(program)

@@ -49,7 +49,7 @@ def test_plain_jit_over_two_chips_takes_the_loops_and_says_so(told_by, caplog):
 
 def test_one_chip_of_eight_takes_the_kernel(caplog):
     assert jax.device_count() == 8
-    one = jax.sharding.SingleDeviceSharding(jax.devices()[5])
+    one = jax.sharding.make_single_device_sharding(jax.devices()[5])
     assert kernels_on_a_tpu(jax.jit(training), *placed(one)) == 2
     assert kernels_on_a_tpu(jax.jit(training), *placed(None)) == 2
     assert not caplog.text
