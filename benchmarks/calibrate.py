@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 
 from flashlib import measure
 from flashlib.measure import published
-from flashlib.measure.workload import naive_work
+from flashlib.measure.comparison.workload import naive_work
 
 VMEM_MIB = 96  # their largest blocks need more than the default
 

@@ -21,7 +21,7 @@ from benchmarks import real_runs
 from benchmarks.fit_trace import spread
 from benchmarks.recorded_programs import recorded_programs
 from flashlib import measure
-from flashlib.measure import tracing
+from flashlib.measure.trace import tracing
 from flashlib.measure.trace.estimate import reading_of
 from flashlib.pallas_forward import pallas_attention
 

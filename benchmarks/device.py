@@ -12,7 +12,7 @@ import jax
 import flashlib
 from flashlib import measure
 from flashlib.classroom import Table
-from flashlib.measure.versions import with_gradients
+from flashlib.measure.comparison.versions import with_gradients
 
 
 def main() -> None:

@@ -20,9 +20,9 @@ from scipy.optimize import least_squares
 
 from benchmarks import real_runs
 from benchmarks.recorded_programs import recorded_programs
-from flashlib.measure import CHIPS, published, tracing
-from flashlib.measure.report import Request
-from flashlib.measure.trace import cores
+from flashlib.measure import CHIPS, published
+from flashlib.measure.request import Request
+from flashlib.measure.trace import cores, tracing
 from flashlib.measure.trace.cores import Core
 from flashlib.measure.trace.pipeline import Demand, demand_of, time_kernel
 

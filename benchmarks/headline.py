@@ -4,7 +4,7 @@ from pathlib import Path
 
 from flashlib import measure
 from flashlib.classroom.figures.canvas import canvas, picture
-from flashlib.classroom.figures.results import draw_over_length
+from flashlib.classroom.figures.comparisons import draw_over_length
 
 FIGURE = Path(__file__).parents[1] / "docs" / "headline.png"
 TITLE = "The kernel that you write (pallas) fits where naive attention cannot, and is faster"

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from flashlib.classroom.marking.checking import EXERCISES, examine
-from flashlib.classroom.marking.verdict import CheckFailed
+from flashlib.checks.checking import EXERCISES, examine
+from flashlib.checks.verdict import CheckFailed
 from flashlib.measure import has_compiler
 from tools import answers
 

@@ -14,7 +14,7 @@ import numpy as np
 import flashlib
 from flashlib import measure
 from flashlib.classroom import Table
-from flashlib.measure.versions import sequence_first, with_gradients
+from flashlib.measure.comparison.versions import sequence_first, with_gradients
 
 CAUSAL: dict[str, Any] = {"is_causal": True}
 CALLS: list[tuple[str, int, dict[str, Any]]] = [

@@ -25,7 +25,7 @@ from jaxtyping import Array
 import flashlib
 from flashlib import measure
 from flashlib.classroom import Table
-from flashlib.measure.versions import jax_kernel, sequence_first, with_gradients
+from flashlib.measure.comparison.versions import jax_kernel, sequence_first, with_gradients
 
 RECORD = tomllib.loads(Path(__file__).with_name("peers.toml").read_text(encoding="utf-8"))
 PEER_VMEM_MIB = 96

@@ -16,7 +16,7 @@ from benchmarks import calibrate
 from flashlib.measure import published, shaped
 from flashlib.measure.estimating import request_for
 from flashlib.measure.published import V5eRun
-from flashlib.measure.report import Request
+from flashlib.measure.request import Request
 from tools.released import add
 
 Heads = Float[Array, "heads seq dim"]

@@ -12,8 +12,9 @@ from pathlib import Path
 import cloudpickle
 import nbformat
 
-from flashlib.measure import recorded
-from flashlib.measure.report import Report, Request
+from flashlib.measure.compiler import recorded
+from flashlib.measure.compiler.report import Report
+from flashlib.measure.request import Request
 from tools import record
 
 FOLDER = record.ROOT / "build" / "programs"

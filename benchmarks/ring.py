@@ -12,7 +12,7 @@ from jaxtyping import Array
 import flashlib
 from flashlib import measure
 from flashlib.classroom import Table
-from flashlib.measure.versions import with_gradients
+from flashlib.measure.comparison.versions import with_gradients
 
 CALLS = [(2**18, 2), (2**18, 4), (2**18, 8), (2**20, 8)]  # tokens and chips
 

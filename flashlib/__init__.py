@@ -3,19 +3,19 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from flashlib import host
+from flashlib.host import system
 
 if TYPE_CHECKING:
     from flashlib.api import attention
-    from flashlib.classroom.marking import CheckFailed, check, hint
-    from flashlib.classroom.setup.starting import start
-    from flashlib.distributed import ring_attention
+    from flashlib.checks import CheckFailed, check, hint
+    from flashlib.host.starting import start
+    from flashlib.ring_api import ring_attention
 
 __all__ = ["CheckFailed", "attention", "check", "hint", "ring_attention", "start"]
 __version__ = "0.1.0"
-_HOMES = {"attention": "api", "ring_attention": "distributed", "start": "classroom.setup.starting"}
+_HOMES = {"attention": "api", "ring_attention": "ring_api", "start": "host.starting"}
 
-host.keep_libtpu_offline()
+system.keep_libtpu_offline()
 
 
 def __getattr__(name: str) -> Any:
@@ -24,10 +24,10 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("flashlib.nn")
     if name not in __all__:
         raise AttributeError(f"module 'flashlib' has no attribute {name!r}")
-    home = _HOMES.get(name, "classroom.marking")
+    home = _HOMES.get(name, "checks")
     try:
         return getattr(importlib.import_module(f"flashlib.{home}"), name)
     except ImportError as error:
-        if reasons := host.why_no_jaxlib():
+        if reasons := system.why_no_jaxlib():
             raise ImportError(f"{error}. {' '.join(reasons)}") from error
         raise

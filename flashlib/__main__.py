@@ -1,5 +1,5 @@
 """`python -m flashlib`: in a clone, `doctor` runs this way even where nothing would install."""
 
-from flashlib.classroom.cli import main
+from flashlib.cli.main import main
 
 raise SystemExit(main())

@@ -8,13 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from flashlib import arguments
-from flashlib.kernels import cudnn
+from flashlib.kernels import arguments, cudnn
 from flashlib.kernels.attention import Settings, attend, gradients_given
-from flashlib.kernels.masks import Mask
 from flashlib.kernels.plan import find_chip
 from flashlib.kernels.scoring import Inputs, Scoring, sum_dtype
-from flashlib.sharding import may_be_partitioned, on_each_device, varying_alike
+from flashlib.kernels.sharding import may_be_partitioned, on_each_device, varying_alike
+from flashlib.kernels.visibility import Mask
 
 __all__ = ["attention", "share_of_gradients"]
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from flashlib import host
 from flashlib.api import attention
+from flashlib.host import system
 from flashlib.nn import Attention
 
-with host.needing_models():
+with system.needing_models():
     from flax import nnx
 
 __all__ = ["GPT", "Block"]

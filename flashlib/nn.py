@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
-from flashlib import host
 from flashlib.api import attention
+from flashlib.host import system
 
-with host.needing_models():
+with system.needing_models():
     from flax import nnx
 
 __all__ = ["Attention", "attention_fn"]

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from flashlib import host
 from flashlib.api import attention
 from flashlib.gpt import GPT
+from flashlib.host import system
 
-with host.needing_models():
+with system.needing_models():
     import tokenizers
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file

@@ -13,7 +13,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
 from flashlib.classroom import claims
-from flashlib.classroom.setup import stack
+from flashlib.host import stack
 from tools.find_python import exactly
 
 ROOT = Path(__file__).parents[1]

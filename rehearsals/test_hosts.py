@@ -6,8 +6,8 @@ import socket
 import pytest
 from nbclient.exceptions import CellExecutionError
 
-from flashlib.classroom.cli import main
-from flashlib.classroom.setup.stack import REFERENCE
+from flashlib.cli.main import main
+from flashlib.host.stack import REFERENCE
 from rehearsals.environments import (
     CAN_GET_LIBTPU,
     COMPILED,

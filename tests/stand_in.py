@@ -33,10 +33,12 @@ import pytest
 from jax.experimental import pallas as pl
 
 from flashlib.classroom.results import files
-from flashlib.classroom.results.values import ValueCheck
-from flashlib.measure import Work, estimating, fingerprint, pricing, recorded, timing
+from flashlib.classroom.results.correctness import ValueCheck
+from flashlib.measure import Work, estimating, pricing
 from flashlib.measure.chips import CHIPS, GiB, MiB
-from flashlib.measure.lowering import as_if_on
+from flashlib.measure.compiler import fingerprint, recorded
+from flashlib.measure.device import timing
+from flashlib.measure.jaxprs.lowering import as_if_on
 
 COMPILE_SECONDS, DISPATCH_SECONDS, CHECK_SECONDS = 2.0, 65e-6, 3.0
 

@@ -11,7 +11,8 @@ import pytest
 
 from flashlib import decode, masks, measure, tuning
 from flashlib.classroom import figures
-from flashlib.measure import Failure, Quantity, Reading, comparison, shaped
+from flashlib.measure import Failure, Quantity, Reading, shaped
+from flashlib.measure.comparison import comparing
 from tests.cells import LESSONS, run_cells
 
 DISPATCH_SECONDS = 65e-6
@@ -34,7 +35,7 @@ def attach(monkeypatch):
 
         asked, device = [], SimpleNamespace(device_kind=kind, platform=platform)
         monkeypatch.setattr(measure, "accelerator", lambda: device)
-        for module, name in [(measure, "price"), (measure, "run"), (comparison, "price")]:
+        for module, name in [(measure, "price"), (measure, "run"), (comparing, "price")]:
             monkeypatch.setattr(module, name, price)
         return asked
 

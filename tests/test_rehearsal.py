@@ -18,12 +18,12 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from flashlib import measure
-from flashlib.classroom import Table, claims, scoring
-from flashlib.classroom.cli import main
+from flashlib.classroom import Table, claims, standings
 from flashlib.classroom.results import files
-from flashlib.classroom.results.values import ValueCheck
+from flashlib.classroom.results.correctness import ValueCheck
+from flashlib.cli.main import main
 from flashlib.measure import CHIPS, Workload
-from flashlib.measure.comparison import COMPARED
+from flashlib.measure.comparison.comparing import COMPARED
 from flashlib.naive import naive_attention
 from flashlib.pallas_forward import pallas_attention
 from tests.stand_in import KINDS, attached
@@ -68,7 +68,7 @@ def watching(host):
 
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(printed):
         patch.setattr(Figure, "savefig", lambda figure, *_, **__: shown.figures.append(figure))
-        for module, name in [(IPython.display, "display"), (scoring, "display")]:
+        for module, name in [(IPython.display, "display"), (standings, "display")]:
             patch.setattr(module, name, display)
         patch.setattr(sys, "displayhook", display)
         patch.delenv(claims.VARIABLE, raising=False)
@@ -264,7 +264,7 @@ def test_on_a_gpu_the_kernels_are_estimates_and_say_so(sittings):
 @pytest.mark.parametrize("kind", TPUS)
 def test_the_scoreboard(kind):
     with attached(kind) as host, watching(host) as (shown, _):
-        readings = scoring.scoreboard(naive=naive_attention, pallas=pallas_attention)
+        readings = standings.scoreboard(naive=naive_attention, pallas=pallas_attention)
     (table,), (figure,) = shown.tables, shown.figures
     assert f"on {host.kind.device_kind}" in table.caption
     assert {reading.time.label for reading in readings.values()} == {"measured"}

@@ -7,8 +7,7 @@ import argparse
 import subprocess
 import sys
 
-from flashlib import host
-from flashlib.classroom.setup import stack
+from flashlib.host import stack, system
 
 COST = "the lessons will use its recorded figures, and estimate code that you change from its trace"
 
@@ -17,7 +16,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser()
     parser.add_argument("--required", action="store_true", help="fail if it cannot be installed")
     options, pip_options = parser.parse_known_args(arguments)
-    if host.can_have_libtpu():
+    if system.can_have_libtpu():
         pip = [sys.executable, "-m", "pip", "install", "--quiet", *pip_options]
         # pip words a package that its index lacks as a conflict of versions, which only misleads.
         result = subprocess.run(

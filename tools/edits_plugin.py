@@ -29,7 +29,7 @@ from typing import Any, NoReturn
 import pytest
 
 from flashlib.classroom import claims
-from flashlib.measure import recorded
+from flashlib.measure.compiler import recorded
 
 KEYS = {"name", "change", "rerun_from", "rerun_to", "then", "shows", "never_shows"}
 AS_A_LEARNER = f"""

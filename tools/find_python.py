@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 SUPPORTED = range(11, 15)  # minor versions of Python 3
 PROBE = "import ensurepip, sys, venv; print(sys.version_info[1], sys.version_info[2])"
-JAXLIB_PROBE = "from flashlib import host; print(*host.why_no_jaxlib() or '', end='')"
+JAXLIB_PROBE = "from flashlib.host import system; print(*system.why_no_jaxlib() or '', end='')"
 
 
 def candidates() -> list[str]:

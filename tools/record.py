@@ -21,7 +21,8 @@ import nbformat
 
 from flashlib import measure
 from flashlib.classroom import claims
-from flashlib.measure import comparison, recorded
+from flashlib.measure.comparison import comparing
+from flashlib.measure.compiler import recorded
 from tools import released
 
 ROOT = Path(__file__).parents[1]
@@ -30,7 +31,7 @@ Entries = list[dict[str, Any]]  # as `recorded.log` writes them
 
 def price_the_comparison(fresh: bool = False) -> None:
     for chip in measure.CHIPS:
-        measure.compare(comparison.sweep(), chip=chip, fresh=fresh, use_device=False)
+        measure.compare(comparing.sweep(), chip=chip, fresh=fresh, use_device=False)
 
 
 SCRIPTS: dict[str, Callable[..., None]] = {

@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from flashlib.classroom import claims
-from flashlib.measure import recorded
+from flashlib.measure.compiler import recorded
 from tools import record
 
 _logs = tempfile.TemporaryDirectory(prefix="flashlib-logs-")

@@ -20,8 +20,8 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from flashlib.classroom.sharing import first_cell
-from flashlib.classroom.sharing.course import FOLDERS
+from flashlib.cli.course import FOLDERS
+from flashlib.cli.export import first_cell
 
 ROOT = Path(__file__).parents[1]
 STYLE = "flashlib-course.css"

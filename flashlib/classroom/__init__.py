@@ -8,12 +8,12 @@ if TYPE_CHECKING:
     from flashlib.classroom.claims import claim
     from flashlib.classroom.examples import agree, random_head
     from flashlib.classroom.inspecting.widget import xray
-    from flashlib.classroom.interpreting import strictly
     from flashlib.classroom.results.files import save_results
     from flashlib.classroom.results.sweeping import run_sweep
-    from flashlib.classroom.scoring import scoreboard
+    from flashlib.classroom.standings import scoreboard
     from flashlib.classroom.tables import Table, comparison_table, listing, steps_of
     from flashlib.classroom.widgets import explore
+    from flashlib.measure.device.interpreting import strictly
 
 __all__ = [
     "Table",
@@ -32,23 +32,23 @@ __all__ = [
     "xray",
 ]
 _HOMES = {
-    "claims": ("claim",),
-    "examples": ("agree", "random_head"),
-    "inspecting.widget": ("xray",),
-    "interpreting": ("strictly",),
-    "results.files": ("save_results",),
-    "results.sweeping": ("run_sweep",),
-    "scoring": ("scoreboard",),
-    "tables": ("Table", "comparison_table", "listing", "steps_of"),
-    "widgets": ("explore",),
+    "classroom.claims": ("claim",),
+    "classroom.examples": ("agree", "random_head"),
+    "classroom.inspecting.widget": ("xray",),
+    "classroom.results.files": ("save_results",),
+    "classroom.results.sweeping": ("run_sweep",),
+    "classroom.standings": ("scoreboard",),
+    "classroom.tables": ("Table", "comparison_table", "listing", "steps_of"),
+    "classroom.widgets": ("explore",),
+    "measure.device.interpreting": ("strictly",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use: the set-up and the doctor live here, and must run without JAX."""
+    """Import on first use, so that a table in a terminal does not wait for the widgets."""
     if name == "figures":
         return importlib.import_module(f"{__name__}.figures")
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+            return getattr(importlib.import_module(f"flashlib.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

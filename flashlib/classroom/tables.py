@@ -13,8 +13,8 @@ from rich.text import Text
 from flashlib import measure
 from flashlib.measure import Reading, Row
 from flashlib.measure.chips import CHIPS, chip_of
-from flashlib.measure.comparison import mixes_sources
-from flashlib.measure.hlo import Buffer, Operation
+from flashlib.measure.comparison.comparing import mixes_sources
+from flashlib.measure.compiler.hlo import Buffer, Operation
 
 # Fused into a neighbour, these cost next to nothing and would crowd the listing.
 _MINOR = {"broadcast", "convert", "copy", "iota", "transpose", "reshape", "compare", "select"}

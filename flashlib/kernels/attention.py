@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from flashlib.kernels import xla
 from flashlib.kernels.backward import backward
 from flashlib.kernels.batching import Pass, in_parts, one_by_one, vmap_as_batch
-from flashlib.kernels.decode import decode, has_few_queries
+from flashlib.kernels.few_queries import decode, has_few_queries
 from flashlib.kernels.forward import forward
 from flashlib.kernels.partitioning import unless_partitioned
 from flashlib.kernels.plan import Chip, Plan, make_plan

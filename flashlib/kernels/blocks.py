@@ -10,9 +10,9 @@ import numpy as np
 from jax.experimental import pallas as pl
 from jaxtyping import Array, Float, Int, Real
 
-from flashlib.kernels.masks import Mask, Span
 from flashlib.kernels.plan import LANES, Plan
 from flashlib.kernels.scoring import Inputs, Scoring
+from flashlib.kernels.visibility import Mask, Span
 
 Ref = Any  # Pallas has no public type for its references that mypy can index
 Index = Int[Array, ""]

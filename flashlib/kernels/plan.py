@@ -8,8 +8,8 @@ import jax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-from flashlib.kernels.masks import Mask
 from flashlib.kernels.scoring import Inputs, Scoring
+from flashlib.kernels.visibility import Mask
 
 LANES = 128
 TILE_QUERIES = 256

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from flashlib.kernels.masks import Mask
+from flashlib.kernels.visibility import Mask
 
 Scores = Float[Array, "..."]
 # Where the running maximum starts. Being finite, it makes no NaN of a hidden score's -inf.

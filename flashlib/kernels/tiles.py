@@ -3,8 +3,8 @@
 import itertools
 from typing import NamedTuple
 
-from flashlib.kernels.masks import Mask
 from flashlib.kernels.plan import LANES, Plan, round_up
+from flashlib.kernels.visibility import Mask
 
 STAIR = 256  # the size of a step along an edge of the band
 

@@ -1,10 +1,11 @@
 """What a function costs on a TPU, with or without one. docs/measuring.md gives the method."""
 
+from flashlib.host.stack import has_compiler
 from flashlib.measure import published
 from flashlib.measure.activity import Activity
 from flashlib.measure.calls import shaped
 from flashlib.measure.chips import CHIPS, Chip, chip_of
-from flashlib.measure.comparison import (
+from flashlib.measure.comparison.comparing import (
     LENGTHS,
     Row,
     compare,
@@ -12,12 +13,11 @@ from flashlib.measure.comparison import (
     from_one_source,
     price_version,
 )
+from flashlib.measure.comparison.workload import Workload
+from flashlib.measure.device.timing import accelerator, run
 from flashlib.measure.estimating import estimate, operations, units_in_use
 from flashlib.measure.pricing import price
 from flashlib.measure.reading import Failure, Quantity, Reading, Work, format_bytes, format_seconds
-from flashlib.measure.timing import accelerator, run
-from flashlib.measure.worker import has_compiler
-from flashlib.measure.workload import Workload
 
 __all__ = [
     "CHIPS",

@@ -6,13 +6,16 @@ from typing import Any, Literal
 
 import jax
 
-from flashlib.measure import recorded, tracing, worker
+from flashlib.host import stack
 from flashlib.measure.activity import Activity
 from flashlib.measure.calls import abstracted, compiler_options, without_interpreter
 from flashlib.measure.chips import Chip, find_chip
-from flashlib.measure.hlo import Operation
-from flashlib.measure.reading import Quantity, Reading, Work
-from flashlib.measure.report import Report, Request
+from flashlib.measure.compiler import recorded, worker
+from flashlib.measure.compiler.hlo import Operation
+from flashlib.measure.compiler.report import Report
+from flashlib.measure.reading import Quantity, Reading, Work, memory_reading
+from flashlib.measure.request import Request
+from flashlib.measure.trace import tracing
 
 Source = Literal["compiler", "trace"] | None
 SOURCES: tuple[Source, ...] = ("compiler", "trace")
@@ -133,7 +136,7 @@ def _split(request: Request, chips: int, axis: int) -> Request:
 
 
 def _answer(request: Request, fresh: bool, in_detail: bool) -> recorded.Answer:
-    if worker.has_compiler():
+    if stack.has_compiler():
         answer = _with_the_compiler(request, fresh, in_detail)
     else:
         answer = recorded.look_up(request, in_detail, trusts_index=not fresh)
@@ -173,13 +176,3 @@ def _reading(report: Report, chip: Chip, work: Work | None) -> Reading:
         note = f"No estimate of time: {report.unreadable}." if report.unreadable else ""
         return dataclasses.replace(reading, note=note)
     return dataclasses.replace(reading, traffic=traffic, time=time)
-
-
-def memory_reading(device: str, footprint: int, temporaries: int) -> Reading:
-    return Reading(
-        device,
-        footprint=Quantity(footprint, "bytes", "compiled", "arguments, results and temporaries"),
-        temporaries=Quantity(
-            temporaries, "bytes", "compiled", "set aside for intermediate results"
-        ),
-    )

@@ -6,12 +6,12 @@ from typing import Any
 
 import jax
 
-from flashlib.measure import timing
 from flashlib.measure.calls import check_arrays, without_interpreter
 from flashlib.measure.chips import chip_of, find_chip
+from flashlib.measure.compiler.operands import holds_the_interpreter, kernel_calls
+from flashlib.measure.device import timing
 from flashlib.measure.estimating import Source, check_source, estimate
 from flashlib.measure.reading import Failure, Reading, Work
-from flashlib.measure.tables import holds_the_interpreter, kernel_calls
 
 
 def price(

@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from flashlib.measure import recorded
-from flashlib.measure.workload import Workload
+from flashlib.measure.comparison.workload import Workload
+from flashlib.measure.compiler import recorded
 
 DATA = Path(__file__).parent / "data"
 CALIBRATION = DATA / "calibration.csv"

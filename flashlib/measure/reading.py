@@ -182,3 +182,13 @@ class Reading:
 
 def _indent(text: str, margin: str) -> str:
     return textwrap.fill(text, 92, initial_indent=margin, subsequent_indent=margin)
+
+
+def memory_reading(device: str, footprint: int, temporaries: int) -> Reading:
+    return Reading(
+        device,
+        footprint=Quantity(footprint, "bytes", "compiled", "arguments, results and temporaries"),
+        temporaries=Quantity(
+            temporaries, "bytes", "compiled", "set aside for intermediate results"
+        ),
+    )

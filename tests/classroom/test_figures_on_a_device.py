@@ -10,7 +10,7 @@ from matplotlib.text import Text
 
 from flashlib import measure
 from flashlib.classroom import comparison_table, figures
-from flashlib.classroom.figures import bars, kernels, results
+from flashlib.classroom.figures import bars, comparisons, pallas_calls
 from flashlib.classroom.results import files
 from flashlib.measure import CHIPS, Failure, Reading, Row, Workload
 from tests.stand_in import KINDS, attached
@@ -30,7 +30,7 @@ def rows_on(kind, length=8192):
 def figures_as_they_are(monkeypatch):
     """Each function returns its matplotlib figure, which is never rendered."""
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
-    for module in (results, kernels, bars):
+    for module in (comparisons, pallas_calls, bars):
         monkeypatch.setattr(module, "picture", lambda figure, _: figure)
 
 

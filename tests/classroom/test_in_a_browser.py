@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from flashlib.classroom.cli import main
+from flashlib.cli.main import main
 from tests import browser
 
 

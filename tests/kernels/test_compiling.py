@@ -12,7 +12,7 @@ import pytest
 import flashlib
 from flashlib import measure
 from flashlib.measure import Workload, shaped
-from flashlib.measure.versions import sequence_first, with_gradients
+from flashlib.measure.comparison.versions import sequence_first, with_gradients
 from tests.cases import EDGE_CASES, Case, drawn
 from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
 

@@ -10,7 +10,8 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import flashlib
-from flashlib.measure import lowering, shaped
+from flashlib.measure import shaped
+from flashlib.measure.jaxprs import lowering
 from tests.cases import Case
 
 pytestmark = pytest.mark.usefixtures("strict_jax")

@@ -3,7 +3,9 @@ import functools
 import pytest
 
 from flashlib import measure
-from flashlib.measure import estimating, lowering, recorded
+from flashlib.measure import estimating
+from flashlib.measure.compiler import recorded
+from flashlib.measure.jaxprs import lowering
 from tools.not_run_plugin import NEEDS_LIBTPU
 
 needs_compiler = pytest.mark.skipif(not measure.has_compiler(), reason=NEEDS_LIBTPU)

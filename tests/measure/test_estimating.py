@@ -9,9 +9,11 @@ from jax.experimental.pallas import tpu as pltpu
 
 import flashlib
 from flashlib import measure
-from flashlib.measure import shaped, worker
-from flashlib.measure.report import Report
-from flashlib.measure.versions import every_head, sequence_first, with_gradients
+from flashlib.host import stack
+from flashlib.measure import shaped
+from flashlib.measure.comparison.versions import every_head, sequence_first, with_gradients
+from flashlib.measure.compiler import worker
+from flashlib.measure.compiler.report import Report
 from flashlib.naive import naive_attention
 from flashlib.pallas_basics import pallas_matmul
 from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
@@ -191,7 +193,7 @@ class TestWithoutTheCompiler:
 
 
 def test_a_compiler_that_does_not_start_leaves_the_record_and_the_trace(monkeypatch):
-    monkeypatch.setattr(worker, "has_compiler", lambda: True)
+    monkeypatch.setattr(stack, "has_compiler", lambda: True)
     monkeypatch.setattr(
         worker, "ask", lambda _: Report(failure=measure.Failure("unavailable", "no"))
     )

@@ -3,7 +3,7 @@ import re
 import nbformat
 import pytest
 
-from flashlib.classroom.marking.checking import EXERCISES
+from flashlib.checks.checking import EXERCISES
 from tools import answers, exercises
 
 

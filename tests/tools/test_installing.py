@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from flashlib import host
+from flashlib.host import system
 from tools import add_libtpu
 from tools.lessons import ROOT
 
@@ -18,7 +18,7 @@ print(command, file=open(os.environ["PIP_CALLS"], "a"))
 sys.exit("pip's own words" if os.environ["PIP_REFUSES"] in command else 0)
 """
 needs_make = pytest.mark.skipif(
-    not (shutil.which("make") and host.can_have_libtpu()), reason="needs make, on Linux x86-64"
+    not (shutil.which("make") and system.can_have_libtpu()), reason="needs make, on Linux x86-64"
 )
 
 
@@ -89,7 +89,7 @@ def test_any_other_failure_is_an_error(make, setting, words):
 
 
 def test_a_platform_without_libtpu_is_told_so_and_pip_is_not_asked(monkeypatch, capsys):
-    monkeypatch.setattr(host, "can_have_libtpu", lambda: False)
+    monkeypatch.setattr(system, "can_have_libtpu", lambda: False)
     monkeypatch.delattr(subprocess, "run")
     assert add_libtpu.main([]) == 0
     assert "Linux on x86-64 only" in capsys.readouterr().out

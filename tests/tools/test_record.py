@@ -9,8 +9,9 @@ import nbformat
 import pytest
 
 from flashlib import measure
-from flashlib.measure import recorded, worker
-from flashlib.measure.report import Report
+from flashlib.host import stack
+from flashlib.measure.compiler import recorded, worker
+from flashlib.measure.compiler.report import Report
 from tests.measure.compiling import on_the_reference_stack
 from tools import lessons, modules, record
 
@@ -117,7 +118,7 @@ def test_what_a_compiler_says_is_added_once_and_replaces_no_row(folder, monkeypa
     before = table.read_text(encoding="utf-8")
     monkeypatch.setitem(record.SCRIPTS, "new", lambda _: measure.estimate(jnp.sinh, x))
     with monkeypatch.context() as compiling:
-        compiling.setattr(worker, "has_compiler", lambda: True)
+        compiling.setattr(stack, "has_compiler", lambda: True)
         compiling.setattr(recorded.metadata, "version", lambda _: "1")
         for footprint in (5, 5, 7):
             compiling.setattr(worker, "ask", lambda _, size=footprint: Report(size, 0))

@@ -4,16 +4,16 @@ from flashlib.classroom.figures.accuracy import sources_against_chips
 from flashlib.classroom.figures.bars import time_bars, waterfall
 from flashlib.classroom.figures.canvas import Picture
 from flashlib.classroom.figures.charts import Curve, lines
+from flashlib.classroom.figures.comparisons import over_length, rooflines, scores
 from flashlib.classroom.figures.floats import float_formats, gradient_sizes, running_totals
-from flashlib.classroom.figures.kernels import block_map, block_sizes, pipeline
-from flashlib.classroom.figures.machine import calibration, chip, memory_wall, roofline, round_trip
-from flashlib.classroom.figures.masks import cache_reads, mask_tiles
+from flashlib.classroom.figures.hardware import calibration, chip, memory_wall, roofline, round_trip
 from flashlib.classroom.figures.models import loss_curves, real_attention
-from flashlib.classroom.figures.results import over_length, rooflines, scores
+from flashlib.classroom.figures.pallas_calls import block_map, block_sizes, pipeline
 from flashlib.classroom.figures.rings import ring_step, ring_work
 from flashlib.classroom.figures.schedules import timeline
+from flashlib.classroom.figures.score_matrix import attention_map, backward_sums, strips, tile_sweep
+from flashlib.classroom.figures.skipping import cache_reads, mask_tiles
 from flashlib.classroom.figures.softmax import merge_orders, online_steps
-from flashlib.classroom.figures.tiles import attention_map, backward_sums, strips, tile_sweep
 
 __all__ = [
     "Curve",

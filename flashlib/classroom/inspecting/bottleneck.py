@@ -6,11 +6,11 @@ import numpy as np
 
 from flashlib.classroom.inspecting.scan import Effort, Scan
 from flashlib.measure import format_bytes, format_seconds
-from flashlib.measure.trace.activity import DMA
 from flashlib.measure.trace.cores import CROSS_LANE, EXP, LOAD, MXU, STORE, VECTOR
 from flashlib.measure.trace.faults import faults_of
 from flashlib.measure.trace.kernel import Track
 from flashlib.measure.trace.pipeline import Timing
+from flashlib.measure.trace.slices import DMA
 
 # Shares of the kernel's time.
 FULL = 0.8  # a unit that is this busy leaves little to gain from the others

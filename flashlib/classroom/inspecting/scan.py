@@ -9,16 +9,16 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from flashlib.measure import Activity, Failure
-from flashlib.measure.lowering import LoweringError, accepted_jaxpr
-from flashlib.measure.report import Request
-from flashlib.measure.trace.activity import activity_between, busy_seconds
+from flashlib.measure.jaxprs.flattening import UnpriceableError
+from flashlib.measure.jaxprs.lowering import LoweringError, accepted_jaxpr
+from flashlib.measure.request import Request
+from flashlib.measure.trace.control_flow import Copy, Visit
 from flashlib.measure.trace.cores import core_of
 from flashlib.measure.trace.estimate import read_trace, reading_of
-from flashlib.measure.trace.flattening import UnpriceableError
 from flashlib.measure.trace.kernel import Kernel, Track, Window
 from flashlib.measure.trace.pipeline import Timing, demand_of, time_kernel
+from flashlib.measure.trace.slices import activity_between, busy_seconds
 from flashlib.measure.trace.vmem import Vmem
-from flashlib.measure.trace.walking import Copy, Visit
 
 Corner = tuple[int, ...]  # where a block starts, in elements
 

@@ -6,8 +6,8 @@ from typing import Any
 import ipywidgets
 
 from flashlib.classroom.figures import Picture
-from flashlib.classroom.figures.xrays import xray_picture
 from flashlib.classroom.inspecting.bottleneck import Bottleneck, bottleneck_of
+from flashlib.classroom.inspecting.panels import xray_picture
 from flashlib.classroom.inspecting.scan import Blocks, Scan, scans_of
 from flashlib.classroom.widgets import Explorer
 from flashlib.measure.estimating import request_for

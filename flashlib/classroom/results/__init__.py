@@ -1,1 +1,1 @@
-"""`flashlib compare`: making results, saving them, and pooling those of many chips."""
+"""Lesson 08's results: sweeping for them, verifying their values, and saving them."""

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import flashlib
-from flashlib.classroom.results.values import ValueCheck, check_values
-from flashlib.classroom.setup import stack
-from flashlib.classroom.sharing.course import write_new
+from flashlib.classroom.results.correctness import ValueCheck, check_values
+from flashlib.host import stack
+from flashlib.host.writing import write_new
 from flashlib.measure import Quantity, Row, accelerator
 
 FORMAT = 1

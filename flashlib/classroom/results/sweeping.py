@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from flashlib import host, measure
+from flashlib import measure
 from flashlib.classroom.results import keeping
+from flashlib.host import system
 from flashlib.measure import Failure, Reading, Row, Workload
-from flashlib.measure.budget import Program, measure_within
-from flashlib.measure.comparison import COMPARED, with_one_source
-from flashlib.measure.progress import stopwatch
-from flashlib.measure.versions import find_version
+from flashlib.measure.comparison.budget import Program, measure_within
+from flashlib.measure.comparison.comparing import COMPARED, with_one_source
+from flashlib.measure.comparison.versions import find_version
+from flashlib.measure.waiting import stopwatch
 
 NOT_MEASURED = Failure("unavailable", "It was not measured: the sweep had no time for it.")
 TO_KEEP_IT = {
@@ -76,7 +77,7 @@ def _announce(file: keeping.GrowingFile, minutes: float | None) -> None:
     print(f"Measuring on {file.results.chip} {budget}. Each result goes into {file.path}.")
     if file.results.rows:
         print(f"Going on from the {len(file.results.rows)} that it holds.")
-    if advice := TO_KEEP_IT.get(host.service() or ""):
+    if advice := TO_KEEP_IT.get(system.service() or ""):
         print(advice)
 
 

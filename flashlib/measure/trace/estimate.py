@@ -4,16 +4,16 @@ import dataclasses
 from typing import Any
 
 from flashlib.measure.chips import CHIPS, Chip
+from flashlib.measure.jaxprs.flattening import Value, flatten
+from flashlib.measure.jaxprs.known import Known
 from flashlib.measure.reading import TRACE, Failure, Quantity, Reading, Work, format_bytes
-from flashlib.measure.report import Request
+from flashlib.measure.request import Request
 from flashlib.measure.trace.cost import Cost
 from flashlib.measure.trace.faults import faults_of
-from flashlib.measure.trace.flattening import Value, flatten
 from flashlib.measure.trace.footprint import Footprint, footprint_of, usable_hbm
 from flashlib.measure.trace.fusing import compact_bytes, fuse
 from flashlib.measure.trace.kernel import Kernel
-from flashlib.measure.trace.known import Known
-from flashlib.measure.trace.program import Adder
+from flashlib.measure.trace.totals import Adder
 from flashlib.measure.trace.vmem import Vmem, vmem_of
 
 # Of the temporaries beside the largest: which of those are held at once is XLA's choice.

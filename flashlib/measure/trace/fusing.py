@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from flashlib.measure.trace.flattening import Body, Op, Value
+from flashlib.measure.jaxprs.flattening import Body, Op, Value
 from flashlib.measure.trace.sizes import LANES, round_up, stored_bytes
 
 _POINTWISE = {

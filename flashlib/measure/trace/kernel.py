@@ -9,9 +9,9 @@ import numpy as np
 from jax.experimental import pallas as pl
 from jaxtyping import Bool, Int
 
-from flashlib.measure.trace.flattening import Body, Op, UnpriceableError, Value, flatten
+from flashlib.measure.jaxprs.flattening import Body, Op, UnpriceableError, Value, flatten
+from flashlib.measure.trace.control_flow import Copy, Visit, Walker
 from flashlib.measure.trace.sizes import stored_bytes, tile_rows
-from flashlib.measure.trace.walking import Copy, Visit, Walker
 
 MOST_STEPS = 2**23
 

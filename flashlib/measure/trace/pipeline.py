@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from flashlib.measure.jaxprs.flattening import UnpriceableError
+from flashlib.measure.trace.control_flow import Copy, Run
 from flashlib.measure.trace.cores import Core
-from flashlib.measure.trace.flattening import UnpriceableError
 from flashlib.measure.trace.kernel import Kernel
 from flashlib.measure.trace.scheduling import Node, Schedule, data_flow, schedule
-from flashlib.measure.trace.walking import Copy, Run
 
 MOST_COPIES = 2_000_000  # made by hand; each is followed by itself
 

@@ -8,10 +8,10 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from flashlib.measure.jaxprs.flattening import Op
+from flashlib.measure.trace.control_flow import Run, Visit
 from flashlib.measure.trace.cores import LATENCY, UNIT_OF, UNITS, Core
-from flashlib.measure.trace.flattening import Op
 from flashlib.measure.trace.kernel import Kernel
-from flashlib.measure.trace.walking import Run, Visit
 from flashlib.measure.trace.work import REDUCTIONS, Task, WorkCounter
 
 

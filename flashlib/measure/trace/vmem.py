@@ -6,8 +6,8 @@ import itertools
 from typing import Literal, NamedTuple
 
 from flashlib.measure.chips import Chip, MiB
+from flashlib.measure.jaxprs.flattening import Body, UnpriceableError, Value
 from flashlib.measure.trace.cores import core_of
-from flashlib.measure.trace.flattening import Body, UnpriceableError, Value
 from flashlib.measure.trace.kernel import Kernel
 from flashlib.measure.trace.sizes import REGISTER_BYTES, stored_bytes
 from flashlib.measure.trace.work import REDUCTIONS, WorkCounter, depth_of

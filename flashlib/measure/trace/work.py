@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from flashlib.measure.jaxprs.flattening import Op, UnpriceableError, Value
 from flashlib.measure.trace.cores import (
     CROSS_LANE,
     EXP,
@@ -20,7 +21,6 @@ from flashlib.measure.trace.cores import (
     WEIGHT_CYCLES,
     Core,
 )
-from flashlib.measure.trace.flattening import Op, UnpriceableError, Value
 from flashlib.measure.trace.sizes import LANES, SUBLANES, bits_of, registers
 
 # For one register of results: instructions on the vector unit, and on the unit that does `exp`.

@@ -8,10 +8,11 @@ import pytest
 
 from flashlib import measure
 from flashlib.classroom import run_sweep
-from flashlib.classroom.cli import main
 from flashlib.classroom.results import files, keeping
-from flashlib.measure import Workload, budget, comparison
-from flashlib.measure.comparison import sweep
+from flashlib.cli.main import main
+from flashlib.measure import Workload
+from flashlib.measure.comparison import budget, comparing
+from flashlib.measure.comparison.comparing import sweep
 from tests import stand_in
 from tests.stand_in import attached
 
@@ -172,7 +173,7 @@ def test_any_other_file_is_left_alone_and_the_next_name_is_resumed(change, reaso
 def test_a_refusal_is_this_devices_and_is_tried_again(monkeypatch):
     with attached("v6e"):
         with monkeypatch.context() as patch:
-            patch.setattr(comparison, "price", lambda *_, **__: int("a passing trouble"))
+            patch.setattr(comparing, "price", lambda *_, **__: int("a passing trouble"))
             refused = run_sweep(*FEW)
         assert {(r.reading.device, r.reading.failure.kind) for r in refused} == {
             ("TPU v6 lite", "refused")

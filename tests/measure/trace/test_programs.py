@@ -13,7 +13,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 from flashlib import measure
 from flashlib.classroom import xray
-from flashlib.measure import tracing
+from flashlib.measure.trace import tracing
 from flashlib.measure.trace.kernel import MOST_STEPS
 from tests.measure.trace.kernels import ROWS, MiB, by_rows, traced
 

@@ -7,7 +7,8 @@ from jax.experimental.pallas import tpu as pltpu
 
 from benchmarks import real_runs
 from flashlib import measure
-from flashlib.measure import published, recorded
+from flashlib.measure import published
+from flashlib.measure.compiler import recorded
 from flashlib.measure.trace.cores import core_of
 from tests.measure.trace.kernels import ROWS, MiB, by_hand, by_rows, in_vmem, traced
 

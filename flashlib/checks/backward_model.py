@@ -1,0 +1,118 @@
+"""The tiled backward pass in float64 NumPy, with a keyword for each mistake that it can make."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+
+from flashlib.checks.cases import Case, Values
+from flashlib.checks.forward_model import CAUSAL, SCALES, Recipe, attend, visible
+from flashlib.checks.inputs import normal
+from flashlib.checks.rubric import Mistake
+
+
+@dataclasses.dataclass(frozen=True)
+class BackwardRecipe(Recipe):
+    weights: str = "right"
+    delta: str = "right"
+    with_p: bool = True
+    dq_scale: int = 1  # the power of the scale that each gradient gets
+    dk_scale: int = 1
+    dv_scale: int = 0
+    keep_dq: int = 1  # 0 overwrites
+    keep_dk: int = 1
+    keep_dv: int = 1
+    transposed: str = "kv"  # the gradients whose tile is transposed
+    q_range: tuple[int, int | None] = (0, None)  # of the tiles that are visited
+    k_range: tuple[int, int | None] = (0, None)
+    swapped: bool = False
+
+
+def backward(
+    q: Values,
+    k: Values,
+    v: Values,
+    out: Values,
+    lse: Values,
+    d_out: Values,
+    block: int,
+    **keywords: Any,
+) -> tuple[Values, Values, Values]:
+    r, scale = BackwardRecipe(**keywords), q.shape[1] ** -0.5
+    dq, dk, dv = (np.zeros_like(x) for x in (q, k, v))
+    q_tiles = np.arange(len(q)).reshape(-1, block)[slice(*r.q_range)]
+    k_tiles = np.arange(len(k)).reshape(-1, block)[slice(*r.k_range)]
+    for i, j in itertools.product(q_tiles, k_tiles):
+        s = q[i] @ k[j].T * SCALES[r.scale](q.shape[1], len(q))
+        seen = visible(r, i, j, block, None, 0)
+        if not seen.any() and r.hidden_score < 0:
+            continue
+        p, dp = _weights(r.weights, np.where(seen, s, r.hidden_score), lse[i]), d_out[i] @ v[j].T
+        ds = (p if r.with_p else 1) * (dp - _delta(r.delta, p, dp, out[i], d_out[i]))
+        dq[i] = r.keep_dq * dq[i] + ds @ k[j] * scale**r.dq_scale
+        dk[j] = r.keep_dk * dk[j] + (ds.T if "k" in r.transposed else ds) @ q[i] * scale**r.dk_scale
+        dv[j] = (
+            r.keep_dv * dv[j] + (p.T if "v" in r.transposed else p) @ d_out[i] * scale**r.dv_scale
+        )
+    return (dq, dv, dk) if r.swapped else (dq, dk, dv)
+
+
+def _weights(how: str, s: Values, lse: Values) -> Values:
+    if how == "per tile":
+        return np.exp(s - np.logaddexp.reduce(s, axis=1, keepdims=True))
+    return np.exp(s - {"right": lse[:, None], "along keys": lse[None], "bare": 0}[how])
+
+
+def _delta(how: str, p: Values, dp: Values, out: Values, d_out: Values) -> Any:
+    right = (out * d_out).sum(axis=1, keepdims=True)
+    others = {"none": 0, "negative": -right, "along keys": right.T, "mean": right / out.shape[1]}
+    return (others | {"per tile": (p * dp).sum(axis=1, keepdims=True)}).get(how, right)
+
+
+def with_forward_results(case: Case, causal: bool = False) -> Case:
+    """(q, k, v) becomes (q, k, v, out, lse, d_out)."""
+    q, k, v = (x.astype(float) for x in case.arrays)
+    s = q @ k.T * q.shape[1] ** -0.5
+    seen = visible(Recipe(causal=causal), np.arange(len(q)), np.arange(len(k)), 1, None, 0)
+    lse = np.logaddexp.reduce(np.where(seen, s, -np.inf), axis=1)
+    results = [x.astype("float32") for x in (attend(q, k, v, causal=causal), lse)]
+    return dataclasses.replace(case, arrays=(*case.arrays, *results, *normal(q.shape, seed=2)))
+
+
+WEIGHTS: list[Mistake] = [
+    ("dv_overwritten", {"keep_dv": 0}),
+    ("no_scale", {"scale": "none"}),
+    ("backward_softmax_per_tile", {"weights": "per tile"}),
+    ("wrong_scale", {"scale": "1/d"}),
+    ("lse_unused", {"weights": "bare"}),
+    ("lse_axis", {"weights": "along keys"}),
+    ("dv_scaled", {"dv_scale": 1}),
+    *(("transpose_missing", {"transposed": which}) for which in ("", "k", "v")),
+]
+BACKWARD: list[Mistake] = [
+    ("dq_unscaled", {"dq_scale": 0}),
+    ("dk_overwritten", {"keep_dk": 0}),
+    ("no_delta", {"delta": "none"}),
+    *WEIGHTS,
+    ("dk_unscaled", {"dk_scale": 0}),
+    ("dq_overwritten", {"keep_dq": 0}),
+    ("no_scale", {"scale": "none", "dq_scale": 0, "dk_scale": 0}),
+    *(("scaled_twice", {"dq_scale": a, "dk_scale": b}) for a, b in ((2, 2), (2, 1), (1, 2))),
+    ("delta_sign", {"delta": "negative"}),
+    ("delta_per_tile", {"delta": "per tile"}),
+    ("backward_softmax_per_tile", {"weights": "per tile", "delta": "per tile"}),
+    *(("delta_wrong", {"delta": how}) for how in ("along keys", "mean")),
+    ("ds_without_p", {"with_p": False}),
+    ("wrong_order", {"swapped": True}),
+    *(
+        ("end_tile_dropped", {axis: r})
+        for axis in ("q_range", "k_range")
+        for r in ((0, -1), (1, None))
+    ),
+]
+CAUSAL_BACKWARD: list[Mistake] = [
+    ("backward_softmax_per_tile", {"weights": "per tile"}),
+    *BACKWARD,
+    *(mistake for mistake in CAUSAL if mistake[0] != "mask_after_softmax"),
+]

@@ -1,0 +1,196 @@
+"""Tiled attention in float64 NumPy, with a keyword for each mistake that it can make."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from flashlib.checks.cases import Values
+from flashlib.checks.rubric import Mistake
+
+SCALES = {
+    "right": lambda d, n: d**-0.5,
+    "none": lambda d, n: 1,
+    "1/d": lambda d, n: 1 / d,
+    "√d": lambda d, n: d**0.5,
+    "1/√N": lambda d, n: n**-0.5,
+    "fixed": lambda d, n: 16**-0.5 if d < 128 else 128**-0.5,  # right for the first case alone
+    "ln 2": lambda d, n: d**-0.5 * np.log(2),
+    "log₂e": lambda d, n: d**-0.5 / np.log(2),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The defaults are right for unmasked attention."""
+
+    scale: str = "right"
+    causal: bool = False
+    at_the_end: bool = False  # the queries are the last tokens
+    diagonal: int = 0
+    has_window: bool = True
+    wider: int = 0
+    flipped: bool = False
+    local: str = ""  # "q", "k" or both: positions that count from the start of their tile
+    hidden_score: float = -np.inf
+    mask_weights: bool = False
+    skips: bool = False  # the tiles that the right mask hides, whatever its own mask says
+    keep_sum: float | None = None  # a factor in place of the right one
+    keep_out: float | None = None
+    inverted: bool = False
+    own_max: bool = False
+    max_axis: int = 1
+    sum_axis: int = 1
+    first_max: float = -np.inf
+    carried_over: bool = False
+    divide: str = "once"
+    whole_row: str = ""  # something else in place of the softmax
+    per_tile: str = ""
+    start: str = "right"
+
+
+def visible(
+    r: Recipe, rows: Values, columns: Values, block: int, window: int | None, offset: int
+) -> Bool[np.ndarray, "q k"]:
+    query = (rows % block if "q" in r.local else rows)[:, None] + offset * r.at_the_end
+    key = (columns % block if "k" in r.local else columns)[None]
+    seen = (key >= query if r.flipped else key <= query + r.diagonal) | (not r.causal)
+    return seen & (key > query - window - r.wider) if window and r.has_window else seen
+
+
+def attend(
+    q: Values,
+    k: Values,
+    v: Values,
+    block: int | None = None,
+    window: int | None = None,
+    **keywords: Any,
+) -> Values:
+    r, block = Recipe(**keywords), block or len(q) + len(k)
+    out, state = [], None
+    for start in range(0, len(q), block):
+        rows = np.arange(start, min(start + block, len(q)))
+        taken = {"same": rows - start, "tile number": rows - start + start // block}.get(
+            r.start, rows
+        )
+        if r.start == "clamped":
+            rows = taken + block - len(rows)
+        s = q[taken] @ k.T * SCALES[r.scale](q.shape[1], len(q))
+        seen = visible(r, rows, np.arange(len(k)), block, window, len(k) - len(q))
+        s = s if r.mask_weights else np.where(seen, s, r.hidden_score)
+        if r.skips:
+            right = Recipe(causal=True, at_the_end=r.at_the_end)
+            needed = visible(right, rows, np.arange(len(k)), block, window, len(k) - len(q))
+            s[:, ~needed.reshape(len(rows), -1, block).any(axis=(0, 2)).repeat(block)] = -np.inf
+        if r.whole_row or r.mask_weights:
+            out.append(_weights(r, s, seen) @ v)
+        elif r.per_tile:
+            parts = [
+                _softmax(s[:, j : j + block]) @ v[j : j + block]
+                for j in range(0, len(k), block)
+                if np.isfinite(s[:, j : j + block]).any()
+            ]
+            out.append(getattr(np, r.per_tile)(parts, axis=0))
+        else:
+            state = _sweep(r, s, v, block, state if r.carried_over else None)
+            out.append(state[2] / state[1] if r.divide == "once" else state[2])
+    return np.concatenate(out)
+
+
+def attend_where(q: Values, k: Values, v: Values, counts: Any) -> Values:
+    """Each key counts this often for each query. A query with none gets zeros."""
+    s = np.where(counts, q @ k.T * q.shape[1] ** -0.5, -np.inf)
+    weights = counts * np.exp(s - s.max(axis=1, keepdims=True, initial=-1e30))
+    return weights @ v / np.maximum(weights.sum(axis=1, keepdims=True), 1)
+
+
+def _softmax(s: Values, axis: int | None = -1) -> Values:
+    weights = np.exp(s - s.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def _weights(r: Recipe, s: Values, seen: Bool[np.ndarray, "q k"]) -> Values:
+    if r.whole_row in ("columns", "all"):
+        return _softmax(s, 0 if r.whole_row == "columns" else None)
+    if r.whole_row == "unpaired":
+        return np.ones_like(s)
+    return {"scores": s, "exp": np.exp(s)}.get(r.whole_row, _softmax(s) * seen)
+
+
+def _sweep(
+    r: Recipe, s: Values, v: Values, block: int, state: Any
+) -> tuple[Values, Values, Values]:
+    column = np.zeros((len(s), 1))
+    m, total, out = state or (column + r.first_max, column, column)
+    for j in range(0, len(v), block):
+        tile = s[:, j : j + block]
+        if np.isinf(tile).all():
+            continue
+        tile_max = tile.max(axis=r.max_axis)[:, None]
+        new_max = np.maximum(m, tile_max)
+        shift = np.where(np.isinf(new_max), 0, new_max)
+        keep = np.exp(np.where(np.isinf(m), 0, shift - m) if r.inverted else m - shift)
+        p = np.exp(tile - (np.where(np.isinf(tile_max), 0, tile_max) if r.own_max else shift))
+        total = (
+            total * (keep if r.keep_sum is None else r.keep_sum) + p.sum(axis=r.sum_axis)[:, None]
+        )
+        out = out * (keep if r.keep_out is None else r.keep_out) + p @ v[j : j + block]
+        out = out / total if r.divide.startswith("each") else out
+        m = new_max
+    return m, total, out / total if r.divide == "each and last" else out
+
+
+SOFTMAX: list[Mistake] = [
+    ("no_scale", {"scale": "none"}),
+    *(("wrong_scale", {"scale": name}) for name in ("1/d", "√d", "1/√N", "fixed")),
+    *(("base_two", {"scale": name}) for name in ("ln 2", "log₂e")),
+    *(("softmax_axis", {"whole_row": name}) for name in ("columns", "all")),
+    ("no_softmax", {"whole_row": "scores"}),
+    ("no_division", {"whole_row": "exp"}),
+    ("no_division", {"divide": "never"}),
+    ("values_summed", {"whole_row": "unpaired"}),
+]
+CHUNKS: list[Mistake] = [
+    ("same_queries", {"start": "same"}),
+    ("start_in_tiles", {"start": "tile number"}),
+]
+ONLINE: list[Mistake] = [
+    ("sum_not_rescaled", {"keep_sum": 1}),
+    ("out_not_rescaled", {"keep_out": 1}),
+    *SOFTMAX[:1],
+    ("no_division", {"divide": "never"}),
+    *SOFTMAX[1:],
+    ("max_from_zero", {"first_max": 0}),
+    *(("softmax_axis", {"sum_axis": 0, "max_axis": axis}) for axis in (0, 1)),
+    ("last_tile_only", {"keep_sum": 0, "keep_out": 0}),
+    ("sum_overwritten", {"keep_sum": 0}),
+    ("out_overwritten", {"keep_out": 0}),
+    ("rescale_inverted", {"inverted": True}),
+    ("tile_not_rescaled", {"own_max": True}),
+    *(("divided_each_step", {"divide": when}) for when in ("each", "each and last")),
+    *(("softmax_per_tile", {"per_tile": how}) for how in ("sum", "mean")),
+    ("not_reset", {"carried_over": True}),
+    *CHUNKS,
+]
+CAUSAL: list[Mistake] = [
+    *(("mask_off_by_one", {"diagonal": n}) for n in (1, -1)),
+    *(("mask_in_tile_coordinates", {"local": axes}) for axes in ("q", "k", "qk")),
+    ("no_mask", {"causal": False}),
+    ("mask_flipped", {"flipped": True}),
+    ("mask_with_zero", {"hidden_score": 0}),
+    ("mask_after_softmax", {"mask_weights": True}),
+]
+WINDOW: list[Mistake] = [
+    *(("window_off_by_one", {"wider": n}) for n in (1, -1)),
+    ("no_window", {"has_window": False}),
+]
+
+
+def skipping(mistakes: list[Mistake]) -> list[Mistake]:
+    """Each mistake in a mask, as it shows with and without the skipping of hidden tiles."""
+    return [
+        (name, keywords | {"skips": skips})
+        for name, keywords in mistakes
+        for skips in (True, False)
+    ]

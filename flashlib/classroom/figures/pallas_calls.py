@@ -1,0 +1,188 @@
+"""Figures of a Pallas kernel at work: its blocks, its pipeline, and what block sizes cost."""
+
+import itertools
+import textwrap
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+
+from flashlib.classroom.figures.canvas import (
+    BLUE,
+    DONE,
+    GREY,
+    INK,
+    LATER,
+    NOW,
+    VERMILION,
+    Picture,
+    box,
+    canvas,
+    drawing,
+    picture,
+    write,
+)
+from flashlib.classroom.figures.sources import origin_of_verdict, origins, warn_of_two_sources
+from flashlib.classroom.tables import caveat
+from flashlib.measure import Reading, format_bytes
+from flashlib.measure.chips import MiB, chip_of, find_chip
+from flashlib.measure.comparison.comparing import mixes_sources
+
+MATMUL_GRID = (2, 2, 3)
+PIPELINE_STEPS = 6
+
+
+def block_map(count: int) -> Picture:
+    """The blocks that a tiled matmul sees at its `count`th grid step."""
+    rows, columns, inner = MATMUL_GRID
+    i, j, step = list(itertools.product(*map(range, MATMUL_GRID)))[count]
+    event = (
+        "reset the total, then add"
+        if step == 0
+        else "add, then write out"
+        if step == inner - 1
+        else "add to the total"
+    )
+    figure, (panel,) = canvas(f"At (i, j, step) = ({i}, {j}, {step}): {event}", 3.1)
+    drawing(panel, (-0.2, 12.6), (-1, 3.1))
+    for x, name, shape, lit in (
+        (0, "a: (i, step)", (rows, inner), (i, step)),
+        (4, "b: (step, j)", (inner, columns), (step, j)),
+        (10.2, "out: (i, j)", (rows, columns), (i, j)),
+    ):
+        write(panel, x + shape[1] / 2, -0.4, name, fontweight="bold")
+        for block in itertools.product(*map(range, shape)):
+            is_written = name.startswith("out") and block < lit
+            box(
+                panel,
+                x + block[1],
+                block[0],
+                1,
+                1,
+                NOW if block == lit else DONE if is_written else LATER,
+                f"{block[0]}, {block[1]}",
+            )
+    write(panel, 3.5, 1, "@", fontsize=14)
+    write(panel, 8.1, -0.4, "total (scratch)", fontweight="bold")
+    box(panel, 7.3, 0.2, 1.6, 1.6, NOW, f"{step + 1} of {inner}\nproducts")
+    write(panel, 6.65, 1, "→", fontsize=16)
+    write(panel, 9.55, 1, "→" * (step == inner - 1), fontsize=16)
+    write(panel, 12.2, 2.7, "yellow: in VMEM now; blue: finished", ha="right", color=GREY)
+    return picture(
+        figure, "Three matrices cut into blocks, with the block that each index map picks lit."
+    )
+
+
+def pipeline(block_size: int, chip: str = "v5e") -> Picture:
+    """A tiled bf16 matmul's first steps, with two buffers for each input."""
+    spec = find_chip(chip)
+    load, compute = (
+        1e6 * 4 * block_size**2 / spec.hbm_rate,
+        1e6 * 2 * block_size**3 / spec.peak_flops,
+    )
+    finding = (
+        "the MXU waits for every load"
+        if load > compute
+        else "every load but the first hides behind a multiply"
+    )
+    figure, (panel,) = canvas(f"With blocks of {block_size:,}, {finding}", 2.4)
+    loaded, finished = 0.0, [0.0, 0.0]
+    for step in range(PIPELINE_STEPS):
+        start = max(loaded, finished[-2])  # a buffer is free once the step before last has used it
+        loaded = start + load
+        finished.append(max(loaded, finished[-1]) + compute)
+        box(panel, start, 0.6, load, 0.8, DONE, str(step))
+        box(panel, finished[-1] - compute, -0.4, compute, 0.8, NOW, str(step))
+    panel.set(
+        xlim=(0, finished[-1] * 1.01),
+        ylim=(-0.6, 1.6),
+        xlabel="time (µs, estimated from the chip's rates); the numbers are grid steps",
+    )
+    panel.set_yticks([1, 0], ["DMA: load blocks", "MXU: multiply"])
+    return picture(
+        figure,
+        "A timeline in two rows: each step's blocks load while the step before is multiplied.",
+    )
+
+
+def block_sizes(readings: Mapping[tuple[int, int], Reading], block_q: int, block_k: int) -> Picture:
+    """Time and VMEM for every (block_q, block_k), with one pair picked out."""
+    chosen = readings[block_q, block_k]
+    chip = chip_of(chosen.device)
+    figure, (grid, meter) = canvas(
+        f"{block_q:,} × {block_k:,} on {chosen.device}: {_cost(chosen)}", 4.2, (3.2, 1)
+    )
+    _time_grid(grid, readings, (block_q, block_k))
+
+    wanted = chosen.failure.wanted if chosen.failure and chosen.failure.kind == "VMEM" else None
+    used = chosen.vmem.value if chosen.vmem else wanted or 0
+    limit = chip.kernel_vmem_bytes if chip else 0
+    meter.bar(0, used / MiB, color=VERMILION if chosen.failure else BLUE, width=0.6)
+    if limit:
+        meter.axhline(limit / MiB, color=INK)
+        write(meter, 0, limit / MiB, f"allowed: {format_bytes(limit)}", va="bottom")
+    meter.set(
+        ylim=(0, max(2 * limit, 1.05 * used, MiB) / MiB),
+        xlim=(-0.7, 0.7),
+        xticks=[],
+        ylabel=f"VMEM (MiB, {origin_of_verdict(chosen)})",
+    )
+    if mixes_sources(list(readings.values())):
+        warn_of_two_sources(figure)
+    elif words := caveat(chosen):
+        figure.supxlabel(textwrap.fill(words, 120), fontsize=9, color=GREY)
+    return picture(
+        figure,
+        "A grid of times by block size, beside a bar of this pair's VMEM.",
+    )
+
+
+def _cost(reading: Reading) -> str:
+    time, vmem = reading.time, reading.vmem
+    if reading.failure:
+        return reading.failure.summary
+    if not (time and vmem):
+        return f"{time or 'no estimate of time'}, {vmem or 'no estimate'} of VMEM"
+    return f"{time.amount if time.origin == vmem.origin else time} in {vmem}"
+
+
+def _why_no_time(reading: Reading) -> str:
+    if not reading.failure:
+        return "no estimate"
+    is_out = reading.failure.kind in ("HBM", "VMEM")
+    return f"out of\n{reading.failure.kind}" if is_out else reading.failure.summary
+
+
+def _time_grid(
+    panel: Axes, readings: Mapping[tuple[int, int], Reading], chosen: tuple[int, int]
+) -> None:
+    rows, columns = (sorted({pair[axis] for pair in readings}) for axis in (0, 1))
+    times = {pair: 1e3 * reading.time.value for pair, reading in readings.items() if reading.time}
+    ms = np.array([[times.get((q, k), np.nan) for k in columns] for q in rows])
+    shade = LogNorm(min(times.values(), default=1), 4 * max(times.values(), default=1))
+    is_mixed = mixes_sources(list(readings.values()))  # then shades would rank them
+    panel.imshow(ms, cmap="Oranges", norm=shade, aspect="auto", alpha=0 if is_mixed else None)
+    for (q, k), reading in readings.items():
+        text = f"{times[q, k]:.2f}" if (q, k) in times else _why_no_time(reading)
+        if reading.time and reading.time.is_bound:
+            text = f"≥ {text}"
+        if is_mixed and reading.is_traced:
+            text += "†"
+        write(panel, columns.index(k), rows.index(q), text, color=INK if (q, k) in times else GREY)
+    box(
+        panel,
+        columns.index(chosen[1]) - 0.5,
+        rows.index(chosen[0]) - 0.5,
+        1,
+        1,
+        "none",
+        edgecolor=BLUE,
+        linewidth=3,
+    )
+    panel.set_xticks(range(len(columns)), [f"{n:,}" for n in columns])
+    panel.set_yticks(range(len(rows)), [f"{n:,}" for n in rows])
+    panel.set(xlabel="block_k", ylabel="block_q")
+    origin = origins(reading.time for reading in readings.values()) or "estimated"
+    key = "† marks the trace's" if is_mixed else "darker is slower"
+    panel.set_title(f"time (ms, {origin}); {key}", fontsize=10)

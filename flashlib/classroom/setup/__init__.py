@@ -1,1 +1,0 @@
-"""Gets a machine ready for the course. Nothing here needs JAX, or any library, to import."""

@@ -1,1 +1,0 @@
-"""Puts the notebooks in a learner's hands: `flashlib lab` and `flashlib export`."""

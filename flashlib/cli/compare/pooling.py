@@ -1,0 +1,85 @@
+"""`flashlib compare --load`: many results files as one report and one picture."""
+
+import collections
+import statistics
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from flashlib.classroom.figures.comparisons import pooled
+from flashlib.classroom.results.files import Results, load, write_beside
+from flashlib.classroom.tables import Table, terminal
+from flashlib.measure import Row
+
+
+def pool(paths: Sequence[Path], picture: Path) -> int:
+    """A file that cannot be read is named and left out, so that it does not hold up a class."""
+    files, status = {}, 0
+    for path in dict.fromkeys(paths):
+        try:
+            files[str(path)] = load(path)
+        except (ValueError, OSError) as error:
+            print(f"flashlib compare: {error}", file=sys.stderr)
+            status = 2
+    if not files:
+        return status
+    rows = [row for results in files.values() for row in results.rows]
+    terminal().print(_sources(files))
+    print_findings(rows, files)
+    print(f"\nThe picture is in {write_beside(picture, pooled(rows).png)}.")
+    return status
+
+
+def print_findings(rows: Sequence[Row], files: Mapping[str, Results]) -> None:
+    """How good the estimates were, and whether the values were right."""
+    console = terminal()
+    for part in (errors_of_estimates(rows), verdicts(files)):
+        console.line()
+        console.print(part)  # one at a time, since rich joins strings on one line
+
+
+def _sources(files: Mapping[str, Results]) -> Table:
+    def cells(name: str, results: Results) -> list[object]:
+        measured = sum(bool(row.reading.times) for row in results.rows)
+        versions = ", ".join(map(" ".join, results.versions.items()))
+        return [name, results.chip, f"{measured} of {len(results.rows)}", versions]
+
+    return Table(["file", "chip", "rows measured", "versions"], (cells(*f) for f in files.items()))
+
+
+def errors_of_estimates(rows: Sequence[Row]) -> Table | str:
+    errors = collections.defaultdict(list)
+    for row in rows:
+        measured, estimate = row.reading.time, row.reading.estimate
+        if measured and estimate and estimate.time:
+            which = "with gradients" if row.workload.gradients else "forward"
+            source = "the trace" if estimate.time.is_traced else "the schedule"
+            kind = "a lower bound" if estimate.time.is_bound else source
+            group = row.reading.device, row.version, which, kind
+            errors[group].append(estimate.time.value / measured.value - 1)
+    if not errors:
+        return "No time here was measured on a v5e or a v6e, so the estimates cannot be judged."
+    return Table(
+        ["chip", "version", "pass", "estimated by", "runs", "median error", "range"],
+        (
+            [*group, len(e), f"{statistics.median(e):+.1%}", f"{min(e):+.1%} to {max(e):+.1%}"]
+            for group, e in errors.items()
+        ),
+        "Estimated times against measured ones. Below zero, the estimate was too hopeful.",
+    )
+
+
+def verdicts(files: Mapping[str, Results]) -> Table | str:
+    """A line for all that is right in a file, and one for each thing that is not."""
+    lines = []
+    for name, results in files.items():
+        troubled = [check for check in results.values if not check.verdict.startswith("right")]
+        right = [
+            c.version for c in results.values if c.version not in {t.version for t in troubled}
+        ]
+        lines += [[name, ", ".join(dict.fromkeys(right)), "right"]] * bool(right)
+        lines += [[name, c.version + ", causal" * c.is_causal, c.verdict] for c in troubled]
+    if not lines:
+        return "No values were checked, since no device was attached."
+    caption = "Outputs and gradients on the chip, against float64 (measured)."
+    return Table(["file", "versions", "values"], lines, caption)

@@ -1,0 +1,100 @@
+"""Prices every version, prints a table for each workload, and saves the rows if asked to."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from flashlib import measure
+from flashlib.classroom.results import files, keeping
+from flashlib.classroom.tables import comparison_table, terminal
+from flashlib.cli.compare import pooling
+from flashlib.measure.chips import find_chip
+from flashlib.measure.comparison.comparing import COMPARED, sweep, with_one_source
+from flashlib.measure.estimating import Source
+from flashlib.measure.waiting import counted
+
+MEASURED_KEY = "measured: the median of several calls on the attached device."
+KEY = """\
+compiled: stated by the compiler. estimated: by a model, and not run on a chip. ≥: a lower bound.
+of peak: the arithmetic that attention needs, over what the chip could do in that time."""
+TRACE_KEY = """\
+from the trace: estimated from the program's operations, with no compiler. The two sources err in
+different ways, so if one kernel's time has to come from the trace, all in its table do."""
+
+
+def print_comparison(
+    chip: str, lengths: Sequence[int] | None, fresh: bool, path: Path | None, using: Source = None
+) -> None:
+    find_chip(chip)
+    workloads = sweep(sorted(set(lengths or measure.LENGTHS)))
+    console, device = terminal(), measure.accelerator()
+    file = keeping.begun(path, device.device_kind) if path and device else None
+    try:
+        if device:
+            rows = _measure_in_turn(workloads, chip, file, fresh=fresh, using=using)
+        else:
+            # In one call, so that the times at all lengths have one source.
+            rows = measure.compare(workloads, chip=chip, fresh=fresh, using=using)
+            for workload in workloads:
+                console.print(comparison_table([r for r in rows if r.workload == workload]), "")
+        _print_races_and_key(rows)
+        results = files.gather(rows)
+    except KeyboardInterrupt:
+        if file and file.is_ours and not file.trouble:
+            print(f"Interrupted. The {len(file.results.rows)} results so far are in {file.path}.")
+        raise
+    if results.values:
+        pooling.print_findings(rows, {"this run": results})
+    if file:
+        file.keep(results)
+        if file.trouble:
+            raise OSError(f"{file.path} cannot be written ({file.trouble}); name another --json")
+        print(f"Saved in {file.path}.")
+    elif path:
+        print(f"Saved in {files.write(results, path)}.")
+
+
+def _measure_in_turn(
+    workloads: Sequence[measure.Workload], chip: str, file: keeping.GrowingFile | None, **how: Any
+) -> list[measure.Row]:
+    """Each row is saved as it arrives, and each table is shown as soon as it is whole."""
+    rows = []
+    for workload in workloads:
+        table = []
+        for name in counted(COMPARED, f"measuring N = {workload.length:,}"):
+            table.append(measure.price_version(name, workload, chip=chip, **how))
+            if file:
+                file.add(table)
+        table = with_one_source(table)  # a GPU has only estimates of the kernels
+        terminal().print(comparison_table(table), "")
+        rows += table
+    return rows
+
+
+def _print_races_and_key(rows: Sequence[measure.Row]) -> None:
+    console = terminal()
+    for gradients, name in ((False, "Forward"), (True, "With gradients")):
+        # On a GPU, naive attention is measured but the kernel is a TPU's, and they cannot race.
+        one_pass = [row for row in rows if row.workload.gradients == gradients]
+        if len({row.reading.device for row in one_pass}) == 1:
+            console.print(f"{name}, {_race(one_pass)}")
+    if any(row.reading.times for row in rows):
+        console.print(MEASURED_KEY)
+    console.print(KEY)
+    if any(row.reading.is_traced for row in rows):
+        console.print(TRACE_KEY)
+
+
+def _race(rows: Sequence[measure.Row]) -> str:
+    racers = [row for row in rows if row.version in ("pallas", "naive")]
+    unknown = sorted({row.workload.length for row in racers if not row.reading.is_priced})
+    if len(unknown) == len({row.workload.length for row in racers}):
+        return "pallas and naive were not both priced at any of these lengths."
+    length = measure.crossover(rows)
+    verdict = f"from N = {length:,}" if length else "at none of these lengths for certain"
+    caveat = (
+        f" Not priced, and so left out: {', '.join(f'N = {n:,}' for n in unknown)}."
+        if unknown
+        else ""
+    )
+    return f"by the times above, pallas beats naive {verdict}.{caveat}"

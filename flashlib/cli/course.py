@@ -1,0 +1,72 @@
+"""Where the course's notebooks are, and how they are handed out without harming anyone's work."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+
+import flashlib
+from flashlib.host.writing import write_new
+
+PACKAGE = Path(flashlib.__file__).parent
+FOLDERS = ("notebooks", "exercises", "solutions")
+PAGES = ("docs/summary.md", "docs/glossary.md")
+FIRST_LESSON = "notebooks/00_the_machine.ipynb"
+
+
+def add_copy_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "directory",
+        nargs="?",
+        type=Path,
+        default=Path("my-course"),
+        metavar="DIR",
+        help="where your copy lives (default: my-course)",
+    )
+
+
+def notebooks() -> dict[str, bytes]:
+    """By their paths within the course."""
+    root = _root()
+    paths = [path for name in FOLDERS for path in sorted(root.glob(f"{name}/*.ipynb"))]
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+
+
+def pages() -> dict[str, bytes]:
+    """The pages of reference that go with the notebooks."""
+    return {name: (_root() / name).read_bytes() for name in PAGES}
+
+
+def _root() -> Path:
+    """A wheel has the course inside the package, and a clone beside it."""
+    for root in (PACKAGE / "course", PACKAGE.parent):
+        if (root / FIRST_LESSON).exists():
+            return root
+    raise FileNotFoundError(
+        "this copy of the package carries no notebooks; install the course from a clone or a wheel"
+    )
+
+
+def hand_out(files: Mapping[str, bytes], directory: Path) -> bool:
+    """Write the files that are missing, and say which of the others differ. False if any do."""
+    written, kept = 0, []
+    for name, content in files.items():
+        target = directory / name
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise OSError(
+                f"cannot make {target.parent} ({error.strerror}); name another DIR"
+            ) from error
+        if write_new(target, content):
+            written += 1
+        elif not target.is_file() or target.read_bytes() != content:
+            kept.append(target)
+    same = len(files) - written - len(kept)
+    print(
+        f"Wrote {written} file{'s' * (written != 1)} into {directory}."
+        + f" Left alone {same} that {'is' if same == 1 else 'are'} up to date." * bool(same)
+    )
+    if kept:
+        print("Left alone, since they differ from these; move one away to get it afresh:")
+        print(*(f"  {path}" for path in kept), sep="\n")
+    return not kept

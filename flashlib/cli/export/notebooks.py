@@ -1,0 +1,124 @@
+"""Gives each notebook its own set-up cell, links that work on a host, and a request for a TPU."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from flashlib.cli import course
+from flashlib.cli.export import first_cell, workshop
+from flashlib.cli.export.repository import Repository
+
+ASK_FOR_A_TPU = {
+    "accelerator": "TPU",
+    "colab": {"gpuType": "V5E1", "toc_visible": True},
+    "kaggle": {"accelerator": "tpuV5e8", "isInternetEnabled": True, "isGpuEnabled": False},
+}
+KAGGLE_LIMIT_BYTES = 1_000_000
+FOLDED = {"cellView": "form", "_kg_hide-input": True, "jupyter": {"source_hidden": True}}
+_LINK = re.compile(r"\[([^\]]+)\]\(((?:\.\./\w+/)?\w+\.(?:ipynb|md))\)")
+_NEXT_LESSON = re.compile(r"\s*^Next: .*", re.M)
+_ABOUT_SOLUTIONS = re.compile(r" The \[solutions\]\([^)]*\)[^.]*\.")
+
+
+def export(
+    directory: Path, repository: Repository | None, with_solutions: bool, lessons: str | None
+) -> None:
+    notebooks = {
+        name: nbformat.reads(content.decode(), as_version=4)
+        for name, content in course.notebooks().items()
+        if with_solutions or not name.startswith("solutions/")
+    }
+    contents = (
+        {name: [name] for name in notebooks} if lessons is None else _plan(lessons, notebooks)
+    )
+    homes = {part: file for file, parts in contents.items() for part in parts}
+    setup = (
+        first_cell.from_repository(repository.name, repository.branch)
+        if repository
+        else first_cell.embedded()
+    )
+    files = {}
+    for file, parts in contents.items():
+        for part in parts:
+            _relink(notebooks[part], part, homes, repository, with_solutions)
+        whole = (
+            notebooks[file]
+            if lessons is None
+            else workshop.joined({p: notebooks[p] for p in parts})
+        )
+        if repository:
+            whole.cells[0].source = whole.cells[0].source.replace(
+                "\n", f"\n\n{repository.badges(file)}\n", 1
+            )
+        files[file] = _finished(whole, setup, is_folded=repository is None)
+    is_whole = course.hand_out(files | course.pages(), directory)
+    for file, content in files.items():
+        if len(content) >= KAGGLE_LIMIT_BYTES:
+            print(f"{file} is over 1 MB, which Kaggle refuses; for Kaggle, join fewer lessons.")
+    solutions = [*directory.glob("solutions/*.ipynb"), *directory.glob("*_solutions.ipynb")]
+    if solutions and not with_solutions:
+        print(f"Beware: {directory} still holds solutions. Export into an empty folder.")
+    elif not is_whole:
+        print("For a whole set with these options, export into an empty folder.")
+    elif repository:
+        print(
+            f"Push them as {repository.folder}/ on the {repository.branch} branch of "
+            f"{repository.name}. The first is then at\n  {repository.on_colab(next(iter(files)))}"
+        )
+    else:
+        print("Upload any one of them to Colab or Kaggle, and run it.")
+
+
+def _plan(lessons: str, notebooks: Mapping[str, NotebookNode]) -> dict[str, list[str]]:
+    """A workshop's files, and the notebooks that go into each."""
+    numbers = workshop.lesson_range(lessons, notebooks)
+    stem = f"workshop_{numbers[0]}-{numbers[-1]}"
+    plan = {f"{stem}.ipynb": workshop.parts(numbers, notebooks, "notebooks", "exercises")}
+    if solutions := workshop.parts(numbers, notebooks, "solutions"):
+        plan[f"{stem}_solutions.ipynb"] = solutions
+    return plan
+
+
+def _relink(
+    notebook: NotebookNode,
+    name: str,
+    homes: Mapping[str, str],
+    repository: Repository | None,
+    with_solutions: bool,
+) -> None:
+    """A relative link leads nowhere on Colab or Kaggle: give an address, or the file's name."""
+
+    def replacement(link: re.Match[str]) -> str:
+        target = posixpath.normpath(posixpath.join(posixpath.dirname(name), link[2]))
+        if target in course.PAGES:
+            return f"{link[1]} (`{target}`)"
+        home = homes.get(target)
+        if home in (None, homes[name]):
+            return link[1]
+        return (
+            f"[{link[1]}]({repository.on_colab(home)})" if repository else f"{link[1]} (`{home}`)"
+        )
+
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            text = cell.source if with_solutions else _ABOUT_SOLUTIONS.sub("", cell.source)
+            text = text if homes[name] == name else _NEXT_LESSON.sub("", text)
+            cell.source = _LINK.sub(replacement, text)
+
+
+def _finished(notebook: NotebookNode, setup: str, is_folded: bool) -> bytes:
+    notebook.metadata.update(ASK_FOR_A_TPU)
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number}"
+        if cell.cell_type == "code":  # Kaggle refuses a notebook of over 1 MB
+            cell.outputs, cell.execution_count = [], None
+        if first_cell.TAG in cell.metadata.get("tags", []):
+            cell.source = first_cell.suited(setup, notebook)
+            cell.metadata.update(FOLDED if is_folded else {})
+    return f"{nbformat.writes(notebook)}\n".encode()

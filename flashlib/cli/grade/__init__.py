@@ -1,0 +1,23 @@
+"""`flashlib grade`: marks a class's notebooks, each in a process of its own."""
+
+import argparse
+from pathlib import Path
+
+from flashlib.host import devices
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH", help="notebooks, or folders")
+    add("--csv", type=Path, metavar="FILE", help="also write a table of verdicts")
+    add("--timeout", type=float, default=30, metavar="S", help="for one step (default: 30)")
+    add("--memory", type=int, default=4000, metavar="MB", help="for one notebook (default: 4000)")
+
+
+def run(options: argparse.Namespace) -> int:
+    """Mark notebooks. This runs their code, and is no sandbox."""
+    with devices.leaving_the_chip_alone():
+        from flashlib.cli.grade import marks, supervisor
+
+        marks.grade(options.paths, options.csv, supervisor.Limits(options.timeout, options.memory))
+    return 0

@@ -1,0 +1,39 @@
+"""`flashlib lab`: opens the learner's copy of the course in JupyterLab."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from flashlib.cli import course
+from flashlib.host import stack
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    course.add_copy_argument(parser)
+    add = parser.add_argument
+    add("--copy-only", action="store_true", help="do not open it")
+    add("--ip", default="127.0.0.1", help="the address to listen on (default: this machine only)")
+
+
+def run(options: argparse.Namespace) -> int:
+    """Copy the course, overwriting nothing, and open the copy in JupyterLab."""
+    if not options.copy_only and (reasons := stack.why_no_jax()):
+        raise OSError(" ".join(reasons))
+    course.hand_out(course.notebooks() | course.pages(), options.directory)
+    return 0 if options.copy_only else serve(options.directory, options.ip)
+
+
+def serve(directory: Path, ip: str) -> int:
+    """Jupyter's token stays on, whatever the address."""
+    options = [f"--ip={ip}", f"--LabApp.default_url=/lab/tree/{course.FIRST_LESSON}"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.append("--allow-root")  # as in a container, where Jupyter would refuse
+    with subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=directory) as server:
+        while server.returncode is None:
+            try:
+                server.wait()
+            except KeyboardInterrupt:  # Jupyter hears it too, and asks before it stops
+                continue
+    return server.returncode

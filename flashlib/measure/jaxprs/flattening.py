@@ -1,0 +1,195 @@
+"""A jaxpr as lists of operations: calls inlined, unrolled loops written out, dead code gone."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from flashlib.measure.compiler.operands import tpu_branch
+
+# Each runs its one inner jaxpr once, on its own operands.
+CALLS = {
+    *("jit", "closed_call", "core_call", "eval_jaxpr", "remat2", "checkpoint"),
+    *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "shard_map"),
+    "unless_partitioned",
+}
+# These say something about a value to the compiler, and hand it on.
+ANNOTATIONS = {
+    *("pvary", "reshard", "sharding_constraint", "device_put", "stop_gradient", "name"),
+    *("multiple_of", "copy", "optimization_barrier", "stage"),
+}
+
+
+class UnpriceableError(Exception):
+    """The trace cannot give a figure. The message names what stands in the way."""
+
+
+@dataclasses.dataclass(eq=False)
+class Value:
+    aval: Any
+    constant: Any = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return getattr(self.aval, "shape", ())
+
+    @property
+    def is_ref(self) -> bool:
+        return hasattr(self.aval, "inner_aval")
+
+    @property
+    def is_whole_numbers(self) -> bool:
+        return getattr(getattr(self.aval, "dtype", None), "kind", "") in ("i", "u", "b")
+
+    @property
+    def space(self) -> str:
+        """A ref's memory: "hbm", "vmem", "smem" or "semaphore_mem"."""
+        name = str(self.aval.memory_space).lower()
+        return {"any": "hbm", "default": "vmem", "none": "vmem"}.get(name, name)
+
+
+@dataclasses.dataclass(eq=False)
+class Body:
+    """A loop's `inputs` are its carry, then its slices. It reads outer values directly."""
+
+    inputs: list[Value]
+    ops: list["Op"]
+    outputs: list[Value]
+
+    def every_op(self) -> Iterator["Op"]:
+        for op in self.ops:
+            yield op
+            for body in op.bodies:
+                yield from body.every_op()
+
+
+@dataclasses.dataclass(eq=False)
+class Op:
+    equation: Any
+    inputs: list[Value]
+    outputs: list[Value]
+    bodies: list[Body] = dataclasses.field(default_factory=list)  # a `while` has its test first
+    carry: list[Value] = dataclasses.field(default_factory=list)  # as a loop starts
+    scanned: list[Value] = dataclasses.field(default_factory=list)
+    turns: int | None = None  # of a scan
+
+    @property
+    def name(self) -> str:
+        return self.equation.primitive.name
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.equation.params
+
+    def holds(self, *names: str) -> bool:
+        return any(op.name in names for body in self.bodies for op in body.every_op())
+
+
+def flatten(program: Any, is_kernel: bool = False) -> Body:
+    inputs = [Value(variable.aval) for variable in getattr(program, "jaxpr", program).invars]
+    return _Flattener(is_kernel).body(program, [], inputs)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Flattener:
+    is_kernel: bool
+
+    def body(
+        self, program: Any, outer: Sequence[Value], inputs: list[Value], times: int = 1
+    ) -> Body:
+        ops: list[Op] = []
+        outputs = inputs
+        for _ in range(times):
+            outputs = self.inline(program, [*outer, *outputs], ops)
+        return Body(inputs, _without_dead_code(ops, outputs), outputs)
+
+    def inline(self, program: Any, inputs: Sequence[Value], ops: list[Op]) -> list[Value]:
+        jaxpr = getattr(program, "jaxpr", program)
+        constants = zip(jaxpr.constvars, getattr(program, "consts", ()), strict=False)
+        values = {variable: Value(variable.aval, x) for variable, x in constants}
+        values.update(zip(jaxpr.invars, inputs, strict=True))
+
+        def read(atom: Any) -> Value:
+            return Value(atom.aval, atom.val) if hasattr(atom, "val") else values[atom]
+
+        for equation in jaxpr.eqns:
+            results = self.add(equation, [read(atom) for atom in equation.invars], ops)
+            values.update(zip(equation.outvars, results, strict=True))
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def add(self, equation: Any, inputs: list[Value], ops: list[Op]) -> list[Value]:
+        name, params = equation.primitive.name, equation.params
+        if name in ANNOTATIONS:
+            return inputs[: len(equation.outvars)]
+        if name in CALLS:
+            inner = params.get("jaxpr") or params.get("call_jaxpr") or params["call"]
+            return self.inline(inner, inputs, ops)
+        if name == "run_scoped":
+            return self.scoped(equation, inputs, ops)
+        if params.get("branches_platforms"):
+            return self.inline(tpu_branch(params), inputs[1:], ops)
+
+        op = Op(equation, inputs, [Value(variable.aval) for variable in equation.outvars])
+        if name == "cond":
+            op.bodies = [self.body(branch, inputs[1:], []) for branch in params["branches"]]
+        elif name == "while":
+            self.fill_while(op)
+        elif name == "scan" and (results := self.fill_scan(op, ops)) is not None:
+            return results
+        ops.append(op)
+        return op.outputs
+
+    def scoped(self, equation: Any, inputs: list[Value], ops: list[Op]) -> list[Value]:
+        """The operation stays, with the refs that it allocates as its outputs."""
+        jaxpr = equation.params["jaxpr"]
+        outer = [*jaxpr.constvars, *jaxpr.invars]
+        refs = [Value(variable.aval) for variable in outer[len(inputs) :]]
+        ops.append(Op(equation, [], refs))
+        return self.inline(jaxpr.replace(constvars=[], invars=outer), [*inputs, *refs], ops)
+
+    def fill_while(self, op: Op) -> None:
+        tested, used = op.params["cond_nconsts"], op.params["body_nconsts"]
+        op.carry = op.inputs[tested + used :]
+        inside = [Value(value.aval) for value in op.outputs]
+        op.bodies = [
+            self.body(op.params["cond_jaxpr"], op.inputs[:tested], inside),
+            self.body(op.params["body_jaxpr"], op.inputs[tested : tested + used], inside),
+        ]
+
+    def fill_scan(self, op: Op, ops: list[Op]) -> list[Value] | None:
+        """Returns the results if the loop is unrolled whole, and so is no loop."""
+        program, length = op.params["jaxpr"], op.params["length"]
+        jaxpr = getattr(program, "jaxpr", program)
+        # By shapes, since the parameters that say so differ between versions of JAX.
+        carried = len(op.outputs) - _count_stacked(op.outputs, jaxpr.outvars)
+        sliced = _count_stacked(op.inputs, jaxpr.invars)
+        fixed = len(op.inputs) - carried - sliced
+        outer, op.carry = op.inputs[:fixed], op.inputs[fixed : fixed + carried]
+        op.scanned = op.inputs[fixed + carried :]
+
+        unroll = (op.params["unroll"] or length) if self.is_kernel else 1
+        if self.is_kernel and unroll >= length:
+            carry = op.carry
+            for _ in range(length):
+                carry = self.inline(program, [*outer, *carry], ops)
+            return carry
+        times = 1 if length % unroll else unroll
+        inside = [Value(variable.aval) for variable in jaxpr.invars[fixed:]]
+        op.bodies, op.turns = [self.body(program, outer, inside, times)], length // times
+        return None
+
+
+def _count_stacked(outside: Sequence[Value], inside: Sequence[Any]) -> int:
+    pairs = zip(outside, inside, strict=True)
+    return sum(
+        getattr(a.aval, "ndim", 0) > getattr(b.aval, "ndim", 0) for a, b in pairs if not a.is_ref
+    )
+
+
+def _without_dead_code(ops: list[Op], outputs: Sequence[Value]) -> list[Op]:
+    needed, kept = set(outputs), []
+    for op in reversed(ops):
+        has_effects = bool(op.equation.effects) and op.name != "get"
+        if has_effects or not needed.isdisjoint(op.outputs):
+            kept.append(op)
+            needed.update(op.inputs)
+    return kept[::-1]

@@ -1,0 +1,74 @@
+"""The values that a program can work out before it runs: tables, and the sizes of grids."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from flashlib.measure.compiler.operands import LARGEST_TABLE, compute
+from flashlib.measure.jaxprs import scalars
+from flashlib.measure.jaxprs.flattening import Body, Op, Value
+
+
+class Known:
+    """Computes a value only when it is asked for, since few of them ever are."""
+
+    def __init__(self, body: Body, inputs: Sequence[Any], outer: "Known | None" = None) -> None:
+        self.values = dict(zip(body.inputs, inputs, strict=False))
+        self.makers = {value: op for op in body.ops for value in op.outputs}
+        self.outer = outer
+
+    def __getitem__(self, value: Value) -> Any:
+        """None if it depends on data."""
+        if value.constant is not None:
+            is_scalar = _is_scalar(value)
+            return np.asarray(value.constant, value.aval.dtype) if is_scalar else value.constant
+        if self._is_pending(value):
+            self._work_out(value)
+        if value in self.values:
+            return self.values[value]
+        return self.outer[value] if self.outer else None
+
+    def tables(self, values: Sequence[Value]) -> list[Any]:
+        """Those that are whole numbers and known, with None for the rest."""
+        found = [self[value] if value.is_whole_numbers else None for value in values]
+        return [x if x is None else np.asarray(x) for x in found]
+
+    def _is_pending(self, value: Value) -> bool:
+        return value in self.makers and value not in self.values
+
+    def _work_out(self, value: Value) -> None:
+        """With a stack, since a chain of operations may be longer than Python recurses."""
+        stack = [self.makers[value]]
+        while stack:
+            op = stack[-1]
+            open_inputs = (x for x in op.inputs if self._is_pending(x) or self[x] is None)
+            is_computable = _is_computable(op)
+            blocker = next(open_inputs, None) if is_computable else None
+            if blocker and self._is_pending(blocker):
+                stack.append(self.makers[blocker])
+                continue
+            results = self._results(op) if is_computable and not blocker else []
+            self.values |= dict.fromkeys(op.outputs) | dict(zip(op.outputs, results, strict=False))
+            stack.pop()
+
+    def _results(self, op: Op) -> Sequence[Any]:
+        operands = [self[value] for value in op.inputs]
+        if scalars.rule_for(op) and all(map(_is_scalar, (*op.inputs, *op.outputs))):
+            return [scalars.evaluate(op, [np.asarray(x) for x in operands])]  # far quicker than JAX
+        return compute(op.equation, operands)
+
+
+def _is_computable(op: Op) -> bool:
+    inside = [inner for body in op.bodies for inner in body.every_op()]
+    return not any(
+        x.name == "pallas_call"
+        or x.equation.effects
+        or {"axis_name", "axis_index_groups"} & x.params.keys()  # it depends on the other chips
+        or any(value.aval.size >= LARGEST_TABLE for value in x.outputs)
+        for x in (op, *inside)
+    )
+
+
+def _is_scalar(value: Value) -> bool:
+    return not value.shape and isinstance(value.aval.dtype, np.dtype)

@@ -1,0 +1,76 @@
+"""The trace as a source of figures: lower the program for the chip, then price its jaxpr."""
+
+import dataclasses
+from typing import Any
+
+from flashlib.kernels.partitioning import CHOICE
+from flashlib.measure import activity
+from flashlib.measure.activity import Activity
+from flashlib.measure.compiler.operands import inner_programs
+from flashlib.measure.jaxprs.flattening import UnpriceableError
+from flashlib.measure.jaxprs.lowering import LoweringError, accepted_jaxpr
+from flashlib.measure.reading import Failure, Reading, Work
+from flashlib.measure.request import Request
+from flashlib.measure.trace.cores import core_of
+from flashlib.measure.trace.estimate import Traced, read_trace, reading_of
+from flashlib.measure.trace.pipeline import demand_of, time_kernel
+from flashlib.measure.trace.slices import DMA, activity_between
+
+_NOT_LOWERED = (
+    "It calls back to the host, so it could not be lowered here, and a TPU may refuse it."
+)
+_LEFT_TO_XLA = (
+    "It lowers, but over several chips flashlib.attention takes its loops, and XLA chooses what "
+    "they gather, which the trace cannot tell. Call it inside shard_map to price the kernel."
+)
+
+
+def traced_reading(request: Request, work: Work | None, jaxpr: Any = None) -> Reading:
+    """Pass `jaxpr` if the program has just been lowered."""
+    try:
+        jaxpr, is_lowered = (jaxpr, True) if jaxpr else accepted_jaxpr(request)
+    except LoweringError as error:
+        return Reading(request.chip, failure=Failure.from_error(error))
+    if request.chips > 1 and _calls_attention_outside_shard_map(jaxpr):
+        return Reading(request.chip, failure=Failure("unavailable", _LEFT_TO_XLA))
+    try:
+        reading = reading_of(read_trace(jaxpr, request), work)
+    except Exception as error:  # a jaxpr's insides are no public interface, and JAX changes them
+        cause = f"It lowers for a {request.chip}, but its trace is new to us: {error!r}"
+        return Reading(request.chip, failure=Failure("unavailable", cause))
+    note = "" if is_lowered else _NOT_LOWERED
+    return dataclasses.replace(reading, note=f"{reading.note} {note}".strip())
+
+
+def _calls_attention_outside_shard_map(program: Any) -> bool:
+    return any(
+        equation.primitive is CHOICE
+        or any(map(_calls_attention_outside_shard_map, inner_programs(equation.params)))
+        for equation in getattr(program, "jaxpr", program).eqns
+        if equation.primitive.name != "shard_map"
+    )
+
+
+def trace_of(request: Request) -> Traced:
+    """Raises LoweringError if a TPU would refuse the program."""
+    jaxpr, _ = accepted_jaxpr(request)
+    return read_trace(jaxpr, request)
+
+
+def traced_activity(request: Request) -> Activity:
+    """The same units and the same stretch of time as the compiler's schedule gives."""
+    core = core_of(request.chip)
+    try:
+        kernels = trace_of(request).kernels
+        if not kernels:
+            raise RuntimeError("There is no schedule to show. It has no Pallas kernel.")
+        timing = time_kernel(demand_of(kernels[0], core), core)
+    except LoweringError as error:
+        raise RuntimeError(f"There is no schedule to show. {error}") from error
+    except UnpriceableError as error:
+        raise RuntimeError(f"There is no schedule to show. The kernel has {error}.") from error
+    end = min(core.launch + activity.SLICES * activity.SLICE_CYCLES / core.hertz, timing.seconds)
+    whole = activity_between(kernels[0], timing, core, core.launch, end, activity.SLICES)
+    return dataclasses.replace(
+        whole, busy={u: whole.busy[u] for u in (*activity.WATCHED_UNITS, DMA)}
+    )

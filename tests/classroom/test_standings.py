@@ -1,0 +1,225 @@
+import dataclasses
+import functools
+
+import jax.numpy as jnp
+import pytest
+from matplotlib.text import Text
+
+from flashlib import measure
+from flashlib.classroom import Table, agree, comparison_table, figures, scoreboard, steps_of
+from flashlib.classroom.figures import bars, comparisons, pallas_calls, schedules
+from flashlib.classroom.tables import TWO_SOURCES
+from flashlib.measure import Failure, Quantity, Reading, Workload, shaped
+from flashlib.naive import naive_attention
+from flashlib.pallas_forward import pallas_attention
+
+
+@pytest.fixture(autouse=True)
+def recorded_figures(monkeypatch):
+    monkeypatch.setenv("FLASHLIB_COMPILER", "off")
+
+
+def as_if_measured(row):
+    time = Quantity(2 * row.reading.time.value, "seconds", "measured", "")
+    reading = dataclasses.replace(
+        row.reading, device="TPU v5 lite", time=time, estimate=row.reading
+    )
+    return dataclasses.replace(row, reading=reading)
+
+
+def test_a_measurement_is_plotted_with_its_estimate_beside_it():
+    rows = list(map(as_if_measured, measure.compare([Workload(512), Workload(1024)], ["pallas"])))
+    measured, estimated = comparisons._curves(rows, "time")
+    assert (measured.source, estimated.source) == ("measured", "estimated")
+    assert measured.points == {n: 2 * time for n, time in estimated.points.items()}
+    assert figures.over_length("Title", rows, "time").png.startswith(b"\x89PNG")
+    assert "(measured)" in repr(comparison_table(rows[:1]))
+
+
+def test_running_out_of_hbm_is_plotted_at_the_compilers_figure():
+    (curve,) = comparisons._curves(
+        measure.compare([Workload(8192), Workload(32768)], ["naive"]), "footprint"
+    )
+    assert list(curve.points) == [8192]
+    assert curve.refused == {32768: 32.25 * 2**30}
+
+
+def test_a_scoreboard_prices_changed_plain_jax_from_its_trace_and_says_so(capsys):
+    board = scoreboard(chunked=lambda q, k, v, **_: q)
+    assert board["naive"].recorded and board["chunked"].footprint.is_traced
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "From the trace (lowered, not compiled): chunked." in printed
+
+
+def test_a_changed_kernel_is_set_beside_the_traces_time_for_the_earlier_kernel(capsys):
+    def doubled(q, k, v, interpret, **options):
+        return 2 * pallas_attention(q, k, v, interpret=interpret, **options)
+
+    board = scoreboard(pallas=doubled)
+    assert board["pallas"].time.is_traced and board["strip"].time.is_traced
+    assert board["tiled"].recorded  # a bound, which rivals no time
+    assert "cannot be compared" not in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.fixture
+def words_in(monkeypatch):
+    """Draws a figure, and returns all the text on it."""
+    drawn = []
+    for module in (comparisons, pallas_calls, bars, schedules):
+        monkeypatch.setattr(module, "picture", lambda figure, _: drawn.append(figure))
+
+    def words_in(draw, *arguments):
+        draw(*arguments)
+        return "\n".join(text.get_text() for text in drawn.pop().findobj(Text))
+
+    return words_in
+
+
+def not_priced(row):
+    reading = measure.Reading("v5e", failure=measure.Failure("unavailable", "No compiler."))
+    return dataclasses.replace(row, reading=reading)
+
+
+def test_a_scoreboard_says_of_what_is_not_priced_neither_that_it_fits_nor_that_it_fails(words_in):
+    short, long = (measure.compare([Workload(n)], ["naive", "pallas"]) for n in (8192, 32768))
+    words = words_in(figures.scores, *([naive, not_priced(own)] for naive, own in (short, long)))
+    assert "Scoreboard: naive cannot run 32,768 tokens; not priced: pallas\n" in f"{words}\n"
+    words = words_in(figures.scores, [not_priced(short[0])], [not_priced(long[0])])
+    assert "Scoreboard: not priced: naive" in words
+    assert "compiled" not in words
+
+
+def test_a_chart_says_what_it_leaves_out(words_in):
+    short, long = measure.compare([Workload(512), Workload(1024)], ["pallas"])
+    assert "not priced" not in words_in(figures.over_length, "", [short, long], "time")
+    rows = [short, not_priced(long)]
+    assert "not priced: pallas" in words_in(figures.over_length, "", rows, "time")
+    assert "not priced: pallas" in words_in(figures.rooflines, "", rows)
+    words = words_in(figures.block_sizes, {(128, 128): rows[1].reading}, 128, 128)
+    assert "on v5e: not priced" in words
+    assert "compiled" not in words
+
+
+@functools.cache
+def kernels_from(*sources):
+    """A row for each of two kernels."""
+    return [
+        measure.price_version(name, Workload(512), fresh=False, using=source)
+        for name, source in zip(("pallas", "flashlib"), sources, strict=False)
+    ]
+
+
+def times_of(rows):
+    return {row.version: row.reading.time for row in rows}
+
+
+def grid_of(rows):
+    return {(128, 128 * n): row.reading for n, row in enumerate(rows, start=1)}
+
+
+CHARTS = {
+    "over_length": lambda rows: figures.over_length("", rows, "time"),
+    "rooflines": lambda rows: figures.rooflines("", rows),
+    "scores": lambda rows: figures.scores(rows, rows),
+    "pooled": comparisons.pooled,
+    "time_bars": lambda rows: figures.time_bars("", {"a": times_of(rows)}),
+    "waterfall": lambda rows: figures.waterfall("", times_of(rows), {}, 1e-6),
+    "block_sizes": lambda rows: figures.block_sizes(grid_of(rows), 128, 128),
+}
+
+
+@pytest.mark.parametrize("name", CHARTS)
+def test_a_chart_names_its_source_and_warns_of_two(name, words_in):
+    assert "trace" not in words_in(CHARTS[name], kernels_from("compiler", "compiler"))
+    traced = words_in(CHARTS[name], kernels_from("trace", "trace"))
+    assert "estimated from the trace" in traced
+    assert "compile" not in traced.replace("not compiled", "")
+    assert TWO_SOURCES in words_in(CHARTS[name], kernels_from("trace", "compiler"))
+
+
+def test_times_from_two_sources_are_not_ranked_or_pooled(words_in):
+    same, mixed = kernels_from("trace", "trace"), kernels_from("trace", "compiler")
+    for name, ranking in (("waterfall", "%"), ("block_sizes", "darker is slower")):
+        assert ranking in words_in(CHARTS[name], same)
+        assert ranking not in words_in(CHARTS[name], mixed)
+    compiled = kernels_from("compiler", "compiler")
+    assert comparisons._comparable([*same, *compiled]) == [compiled, same]
+
+
+@pytest.mark.parametrize("name", [name for name in CHARTS if name != "pooled"])
+def test_a_chart_does_without_a_time_and_a_vmem(name, words_in):
+    first, second = kernels_from("trace", "trace")
+    reading = dataclasses.replace(first.reading, time=None, vmem=None, traffic=None)
+    for rest in ([second], []):
+        words = words_in(CHARTS[name], [dataclasses.replace(first, reading=reading), *rest])
+        assert "None" not in words
+
+
+def test_a_verdict_from_the_trace_is_not_called_the_compilers(words_in):
+    reading = Reading("v5e", failure=Failure("VMEM", "", 2**25, 2**24, "estimated"))
+    rows = [measure.Row("pallas", Workload(512), reading)]
+    for name in ("scores", "block_sizes"):
+        words = words_in(CHARTS[name], rows)
+        assert "wants 32 MiB" in words and "estimated from the trace" in words
+        assert "compile" not in words.replace("not compiled", "")
+
+
+def test_a_timeline_names_its_source(words_in):
+    kernel = functools.partial(pallas_attention, block_q=128, block_k=128)
+    traced = measure.units_in_use(kernel, *[shaped(512, 128)] * 3, using="trace")
+    compiled = measure.Activity(traced.slice_seconds, traced.busy)
+    assert "trace" not in words_in(figures.timeline, "", {"a": compiled})
+    assert "µs, estimated from the trace" in words_in(figures.timeline, "", {"a": traced})
+    assert TWO_SOURCES in words_in(figures.timeline, "", {"a": traced, "b": compiled})
+
+
+def test_a_table_names_its_source_and_warns_of_two():
+    assert "trace" not in repr(comparison_table(kernels_from("compiler", "compiler")))
+    traced = comparison_table(kernels_from("trace", "trace")).caption
+    assert traced.endswith("From the trace (lowered, not compiled): every version.")
+    mixed = comparison_table(kernels_from("trace", "compiler")).caption
+    assert f"(lowered, not compiled): pallas. {TWO_SOURCES}" in mixed
+
+
+@pytest.mark.parametrize(("gib", "fits"), [(3.75, True), (4, False)])
+def test_a_table_says_when_a_verdict_is_too_close_to_call(gib, fits):
+    def four_arrays(x):
+        return jnp.sort(x, axis=0) + jnp.sort(x, axis=1)
+
+    reading = measure.estimate(four_arrays, shaped(int(gib * 2**19), 1024), using="trace")
+    assert (reading.failure is None) == fits
+    caption = comparison_table([measure.Row("naive", Workload(512), reading)]).caption
+    assert "On naive: Whether it fits in HBM is too close to call." in caption
+
+
+def test_the_steps_of_a_recorded_program_are_listed():
+    table = steps_of(naive_attention, *[shaped(8192, 128)] * 3)
+    assert "(compiled)" in table.caption
+    assert any("matmul" in row[0] for row in table.rows)
+
+
+def test_without_a_compiled_program_there_are_no_steps_and_the_table_says_why():
+    table = steps_of(jnp.sinh, shaped(24, 128))
+    assert not table.rows
+    for shown in (repr(table), table._repr_html_()):
+        assert "There is no compiled program to list" in shown
+    with pytest.raises(ValueError, match="chip='v9'"):
+        steps_of(jnp.sinh, shaped(24, 128), chip="v9")
+
+
+def test_a_scoreboard_names_its_versions():
+    with pytest.raises(ValueError, match="'naive', 'chunked'"):
+        scoreboard(mine=print)
+
+
+def test_a_table_shows_markup_as_text():
+    table = Table(["a", "b"], [["<b>", "f32[bold]"], ["wide"]])
+    assert "&lt;b&gt;" in table._repr_html_()
+    assert 'colspan="2">wide' in table._repr_html_()
+    assert "f32[bold]" in repr(table)
+
+
+def test_agree_can_say_no():
+    x = jnp.array([1.0, 2.0])
+    assert agree((x, x), (x, x + 1e-6))
+    assert not any(agree(wrong, x) for wrong in (x + 0.01, x[:, None], x * jnp.nan, (x, x)))

@@ -1,0 +1,154 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from flashlib.checks.checking import EXERCISES
+from flashlib.cli.main import main
+from tools import answers
+
+ROOT = answers.SOLUTIONS.parent
+SOURCE = {name: source for name, (_, source) in answers.cells("answer").items()}
+
+
+def notebook(*sources):
+    return json.dumps(
+        {"cells": [{"cell_type": "code", "source": source} for source in sources]}, indent=1
+    )
+
+
+def grade(tmp_path, *arguments):
+    table = tmp_path / "marks.csv"
+    assert main(["grade", *map(str, arguments), "--csv", str(table)]) == 0
+    with table.open(newline="", encoding="utf-8-sig") as file:
+        return {row.pop("file"): row for row in csv.DictReader(file)}
+
+
+def attempted(row):
+    return {name: verdict for name, verdict in row.items() if verdict != "not attempted"}
+
+
+def grade_cells(tmp_path, *sources, options=()):
+    (tmp_path / "a.ipynb").write_text(notebook(*sources))
+    return attempted(grade(tmp_path, tmp_path / "a.ipynb", *options)["a.ipynb"])
+
+
+def test_untouched_exercises_are_not_attempted(tmp_path):
+    rows = grade(tmp_path, ROOT / "exercises")
+    assert len(rows) == len({exercise.lesson for exercise in EXERCISES.values()})
+    assert all(list(row) == list(EXERCISES) and not attempted(row) for row in rows.values())
+
+
+def test_a_solution_passes_however_it_was_saved_and_is_left_unchanged(tmp_path):
+    original = ROOT / "solutions" / "03_online_softmax.ipynb"
+    cells = json.loads(original.read_bytes())["cells"]
+    code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    stub = "def add_tile(m, total, s):\n    raise NotImplementedError"
+    # No imports, no ids and no metadata; magics, a stub after its answer, and Windows' habits.
+    text = notebook(
+        "%pip install nothing\n!exit 1",
+        *(f"%%time\n{c}".replace("\n", "\r\n") for c in code[1:]),
+        stub,
+    )
+    content = text.replace("\n", "\r\n").encode("utf-8-sig")
+    (copy := tmp_path / "=SUM(é) 1.IPYNB").write_bytes(content)
+    rows = grade(tmp_path, original, tmp_path)
+    passed = dict.fromkeys(["add_tile", "merge_finished", "streaming_attention"], "passed")
+    assert {name: attempted(row) for name, row in rows.items()} == {
+        original.name: passed,
+        f"'{copy.name}": passed,
+    }
+    assert copy.read_bytes() == content
+
+
+def test_verdicts_come_from_our_checks_and_not_from_the_notebook(tmp_path):
+    marks = grade_cells(
+        tmp_path,
+        "from flashlib.naive import naive_attention\nprint('tiled_attention: passed.')",
+        "flashlib.check = print\nopen('litter', 'w').close()",
+        SOURCE["softmax_backward"].replace(" - ", " + "),
+    )
+    assert list(marks) == ["softmax_backward"]
+    assert marks["softmax_backward"].startswith(
+        "failed: The rowsum(dO ⊙ O) term, D, has the wrong sign"
+    )
+    assert not list(tmp_path.rglob("litter"))
+
+
+def test_each_trouble_costs_only_its_own_exercise(tmp_path):
+    marks = grade_cells(
+        tmp_path,
+        "longest_sequence = helper",
+        SOURCE["longest_sequence"].replace("longest_sequence", "helper"),
+        "def add_tile(m, total, s:\n    pass",
+        "raise SystemExit\nwhile True: pass",
+        "def largest_chunk(length, heads, memory):\n    while True: pass",
+        "def visible_tiles(length, block_q, block_k):\n    import os; os._exit(3)",
+        SOURCE["spill_length"],
+        options=["--timeout", "8"],
+    )
+    assert (marks.pop("longest_sequence"), marks.pop("spill_length")) == ("passed", "passed")
+    assert "syntax error" in marks.pop("add_tile")
+    assert "endless loop" in marks.pop("largest_chunk")
+    assert "ended the process" in marks.pop("visible_tiles")
+    assert not marks
+
+
+def test_memory_is_limited(tmp_path):
+    greedy = (
+        "def spill_length(batch, heads):\n    held = b'x' * 1_200_000_000\n    while held: pass"
+    )
+    marks = grade_cells(tmp_path, greedy, SOURCE["median_time"], options=["--memory", "1000"])
+    assert marks == {
+        "spill_length": "failed: it went over the memory limit of 1,000 MB",
+        "median_time": "passed",
+    }
+
+
+def test_a_file_that_is_no_notebook_costs_only_its_row(tmp_path):
+    reasons = {
+        "cut.ipynb": "truncated",
+        "list.ipynb": "no list of cells",
+        "huge.ipynb": "over the limit",
+    }
+    (tmp_path / "cut.ipynb").write_text(notebook("x")[:-9])
+    reasons["kind.ipynb"] = "a damaged one"
+    (tmp_path / "kind.ipynb").write_text(notebook("x").replace("code", "Code"))
+    (tmp_path / "list.ipynb").write_text("[1]")
+    with (tmp_path / "huge.ipynb").open("wb") as file:
+        file.truncate(50_000_001)
+    rows = grade(tmp_path, tmp_path)
+    assert rows == grade(tmp_path, tmp_path), "our own table may be written again"
+    for name, reason in reasons.items():
+        assert all(
+            verdict.startswith("failed") and reason in verdict for verdict in rows[name].values()
+        )
+
+
+@pytest.mark.parametrize(
+    ("path", "message"), [("a.ipynb", "holds something else"), ("missing", "does not exist")]
+)
+def test_a_submission_is_never_overwritten_by_the_table(tmp_path, path, message, capsys):
+    (submission := tmp_path / "a.ipynb").write_text(notebook("x"))
+    assert main(["grade", str(tmp_path / path), "--csv", str(submission)]) == 2
+    assert message in capsys.readouterr().err
+    assert submission.read_text() == notebook("x")
+
+
+def test_progress_runs_nbval_and_lists_what_is_left(tmp_path):
+    (folder := tmp_path / "exercises").mkdir()
+    shutil.copy(ROOT / "solutions" / "04_tiled_forward.ipynb", folder)
+    text = (ROOT / "exercises" / "03_online_softmax.ipynb").read_text(encoding="utf-8")
+    started = text.replace("raise NotImplementedError  # delete", "# delete")
+    (folder / "03.ipynb").write_text(started, encoding="utf-8")
+    command = [sys.executable, "-c", "import sys, flashlib.cli.main as c; sys.exit(c.main())"]
+    result = subprocess.run(
+        [*command, "progress", tmp_path], capture_output=True, text=True, cwd=ROOT
+    )
+    assert result.returncode == 1, result.stderr
+    assert "03 add_tile: not attempted" in result.stdout
+    assert "03 streaming_attention: The old output is not rescaled" in result.stdout
+    assert result.stdout.endswith(f"3 passed, {len(EXERCISES) - 3} left\n")
