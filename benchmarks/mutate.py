@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from flashlib.checks.checking import EXERCISES, examine
+from flashlib.checks import catalogue
+from flashlib.checks.checking import examine
 from flashlib.checks.verdict import CheckFailed
 from flashlib.measure import has_compiler
 from tools import answers
@@ -78,7 +79,7 @@ def main() -> int:
     signal.signal(signal.SIGALRM, time_out)
     equivalent = tomllib.loads(EQUIVALENT.read_text(encoding="utf-8"))
     counts: collections.Counter[str] = collections.Counter()
-    for name in sys.argv[1:] or EXERCISES:
+    for name in sys.argv[1:] or catalogue.exercises():
         for line, source in mutants(answers.cells("answer")[name][1]):
             is_listed = any(text in line for text in equivalent.get(name, {}))
             outcome = (

@@ -358,7 +358,7 @@ class Host:
             planes.append(SimpleNamespace(name=f"/device:TPU:{device.id}", lines=lines))
         return SimpleNamespace(planes=planes)
 
-    def check_values(self, versions, *_, **__):
+    def verify_versions(self, versions, *_, **__):
         self.now += CHECK_SECONDS * len(versions)
         return [
             ValueCheck(v, causal, "dQ", 0.004, 0.02) for causal in (False, True) for v in versions
@@ -375,7 +375,7 @@ def attached(kind):
         patch.setattr(timing, "jnp", _Over(jnp, zeros=host.fill))
         patch.setattr(pricing, "jax", host.as_jax())
         patch.setattr(time, "perf_counter", lambda: host.now)
-        patch.setattr(files, "check_values", host.check_values)
+        patch.setattr(files, "verify_versions", host.verify_versions)
         for shortcut in _SHORTCUTS:
             patch.setattr(*shortcut)
         yield host

@@ -209,7 +209,7 @@ def test_wrong_values_are_named_when_results_are_saved(tmp_path, monkeypatch, ca
     with attached("v5e"):
         rows = measure.compare([measure.Workload(512)], ["pallas"])
         wrong = ValueCheck("pallas", is_causal=True, array="dQ", error=0.5, allowed=0.01)
-        monkeypatch.setattr(files, "check_values", lambda _: [wrong])
+        monkeypatch.setattr(files, "verify_versions", lambda _: [wrong])
         files.save_results(rows, tmp_path / "results.json")
         monkeypatch.undo()
     assert capsys.readouterr().out.startswith(

@@ -1,4 +1,7 @@
-"""The tiled backward pass in float64 NumPy, with a keyword for each mistake that it can make."""
+"""The tiled backward pass as a learner might get it wrong, with a keyword for each mistake.
+
+With no mistake, it gives the reference's values.
+"""
 
 import dataclasses
 import itertools
@@ -7,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from flashlib.checks.cases import Case, Values
-from flashlib.checks.forward_model import CAUSAL, SCALES, Recipe, attend, visible
+from flashlib.checks.forward_model import CAUSAL, SCALES, Recipe, visible
 from flashlib.checks.inputs import normal
 from flashlib.checks.rubric import Mistake
+from flashlib.reference import Visible, exact_attention, exact_gradients, exact_logsumexp
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +33,7 @@ class BackwardRecipe(Recipe):
     swapped: bool = False
 
 
-def backward(
+def model_backward(
     q: Values,
     k: Values,
     v: Values,
@@ -40,6 +44,8 @@ def backward(
     **keywords: Any,
 ) -> tuple[Values, Values, Values]:
     r, scale = BackwardRecipe(**keywords), q.shape[1] ** -0.5
+    if r == BackwardRecipe(causal=r.causal):
+        return exact_gradients(q, k, v, d_out, _seen(len(q), len(k), r.causal))
     dq, dk, dv = (np.zeros_like(x) for x in (q, k, v))
     q_tiles = np.arange(len(q)).reshape(-1, block)[slice(*r.q_range)]
     k_tiles = np.arange(len(k)).reshape(-1, block)[slice(*r.k_range)]
@@ -58,6 +64,10 @@ def backward(
     return (dq, dv, dk) if r.swapped else (dq, dk, dv)
 
 
+def _seen(queries: int, keys: int, causal: bool) -> Visible:
+    return np.tri(queries, keys, dtype=bool) if causal else True
+
+
 def _weights(how: str, s: Values, lse: Values) -> Values:
     if how == "per tile":
         return np.exp(s - np.logaddexp.reduce(s, axis=1, keepdims=True))
@@ -72,11 +82,10 @@ def _delta(how: str, p: Values, dp: Values, out: Values, d_out: Values) -> Any:
 
 def with_forward_results(case: Case, causal: bool = False) -> Case:
     """(q, k, v) becomes (q, k, v, out, lse, d_out)."""
-    q, k, v = (x.astype(float) for x in case.arrays)
-    s = q @ k.T * q.shape[1] ** -0.5
-    seen = visible(Recipe(causal=causal), np.arange(len(q)), np.arange(len(k)), 1, None, 0)
-    lse = np.logaddexp.reduce(np.where(seen, s, -np.inf), axis=1)
-    results = [x.astype("float32") for x in (attend(q, k, v, causal=causal), lse)]
+    q, k, v = case.arrays
+    seen = _seen(len(q), len(k), causal)
+    out, lse = exact_attention(q, k, v, seen), exact_logsumexp(q, k, seen)
+    results = [out.astype("float32"), lse.astype("float32")]
     return dataclasses.replace(case, arrays=(*case.arrays, *results, *normal(q.shape, seed=2)))
 
 

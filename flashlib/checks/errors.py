@@ -4,7 +4,7 @@ import re
 import textwrap
 
 from flashlib.checks.provenance import learners_line
-from flashlib.checks.verdict import CheckFailed, diagnosis
+from flashlib.checks.verdict import Diagnosis
 
 # The first pattern that matches the error's type and text wins.
 _PATTERNS = {
@@ -21,10 +21,10 @@ _PATTERNS = {
 }
 
 
-def explain(error: Exception, otherwise: str = "raises") -> CheckFailed:
+def explain(error: Exception, otherwise: str = "raises") -> Diagnosis:
     text = f"{type(error).__name__}: {error}"
     mistake = next(
         (name for name, pattern in _PATTERNS.items() if re.search(pattern, text)), otherwise
     )
     summary = textwrap.shorten(text, 400, placeholder=" ...")
-    return diagnosis(mistake, more="\n".join(filter(None, [learners_line(error), summary])))
+    return Diagnosis(mistake, more="\n".join(filter(None, [learners_line(error), summary])))

@@ -1,21 +1,21 @@
 """For a mistake that has no name: the smallest input that shows it, and where the errors lie."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool
 
-from flashlib.checks.cases import Answer, Case, Values, as_float64, is_wrong, matches
-from flashlib.checks.verdict import CheckFailed
+from flashlib.checks.answer import Answer, Function
+from flashlib.checks.cases import Case, Values, as_float64, is_wrong, matches
+from flashlib.checks.verdict import Diagnosis
 
 MOST_PRINTED = 64  # numbers in an array
 
 
 def show(
     answer: Answer,
-    model: Callable[..., Any],
+    model: Function,
     cases: Sequence[Case],
     names: Sequence[str],
     is_attention: bool,
@@ -42,11 +42,11 @@ def show(
 
 
 def _failure(
-    answer: Answer, model: Callable[..., Any], case: Case
+    answer: Answer, model: Function, case: Case
 ) -> tuple[Case, list[Values], list[Values]] | None:
     try:
         got, expected = as_float64(answer(case)), case.in_float64(model)
-    except CheckFailed:  # too small for this answer, which is no fault
+    except Diagnosis:  # too small for this answer, which is no fault
         return None
     is_comparable = [x.shape for x in got] == [x.shape for x in expected]
     return (
@@ -64,7 +64,7 @@ def _printed(name: str, x: Values) -> str:
 
 
 def _maps(
-    answer: Answer, model: Callable[..., Any], case: Case, names: Sequence[str], is_attention: bool
+    answer: Answer, model: Function, case: Case, names: Sequence[str], is_attention: bool
 ) -> list[str]:
     if is_attention:
         wrong = is_wrong(*_weight_by_tile(answer, model, case), case.tolerance)
@@ -90,7 +90,7 @@ def _grid(title: str, wrong: Bool[np.ndarray, "..."], height: int, width: int) -
     return [f"  {title}", *(f"    {row}" for row in rows)]
 
 
-def _weight_by_tile(answer: Answer, model: Callable[..., Any], case: Case) -> tuple[Values, Values]:
+def _weight_by_tile(answer: Answer, model: Function, case: Case) -> tuple[Values, Values]:
     """The answer's and the model's. Values that mark their tile make it the output."""
     q, k, v = case.arrays
     tiles = np.arange(len(k)) // case.block
@@ -100,7 +100,7 @@ def _weight_by_tile(answer: Answer, model: Callable[..., Any], case: Case) -> tu
     return got[:, : tiles[-1] + 1], expected[:, : tiles[-1] + 1]
 
 
-def dropped_tile(answer: Answer, model: Callable[..., Any], case: Case) -> str | None:
+def dropped_tile(answer: Answer, model: Function, case: Case) -> str | None:
     """Words for the first tile that should carry weight and has none at all."""
     got, expected = _weight_by_tile(answer, model, case)
     for start in range(0, len(got), case.block):

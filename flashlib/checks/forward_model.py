@@ -1,4 +1,7 @@
-"""Tiled attention in float64 NumPy, with a keyword for each mistake that it can make."""
+"""Tiled attention as a learner might get it wrong, with a keyword for each mistake.
+
+With no mistake, it gives the reference's values.
+"""
 
 import dataclasses
 from typing import Any
@@ -8,6 +11,7 @@ from jaxtyping import Bool
 
 from flashlib.checks.cases import Values
 from flashlib.checks.rubric import Mistake
+from flashlib.reference import exact_attention
 
 SCALES = {
     "right": lambda d, n: d**-0.5,
@@ -59,7 +63,7 @@ def visible(
     return seen & (key > query - window - r.wider) if window and r.has_window else seen
 
 
-def attend(
+def model_forward(
     q: Values,
     k: Values,
     v: Values,
@@ -68,6 +72,9 @@ def attend(
     **keywords: Any,
 ) -> Values:
     r, block = Recipe(**keywords), block or len(q) + len(k)
+    if r == Recipe(causal=r.causal, at_the_end=r.at_the_end):  # it is to make no mistake
+        seen = visible(r, np.arange(len(q)), np.arange(len(k)), block, window, len(k) - len(q))
+        return exact_attention(q, k, v, seen)
     out, state = [], None
     for start in range(0, len(q), block):
         rows = np.arange(start, min(start + block, len(q)))
@@ -98,11 +105,10 @@ def attend(
     return np.concatenate(out)
 
 
-def attend_where(q: Values, k: Values, v: Values, counts: Any) -> Values:
-    """Each key counts this often for each query. A query with none gets zeros."""
-    s = np.where(counts, q @ k.T * q.shape[1] ** -0.5, -np.inf)
-    weights = counts * np.exp(s - s.max(axis=1, keepdims=True, initial=-1e30))
-    return weights @ v / np.maximum(weights.sum(axis=1, keepdims=True), 1)
+def windowed(
+    q: Values, k: Values, v: Values, window: int, block: int | None = None, **keywords: Any
+) -> Values:
+    return model_forward(q, k, v, block, window, **{"causal": True} | keywords)
 
 
 def _softmax(s: Values, axis: int | None = -1) -> Values:

@@ -59,3 +59,7 @@ def head_cases(
         )
         for kind in ("ordinary", *kinds)
     ]
+
+
+def many_tiles(*settings: int) -> Case:
+    return head_cases(8 * 32, 11 * 32, 2, *settings, 32)[0]

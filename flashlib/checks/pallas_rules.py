@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -13,13 +13,15 @@ import numpy as np
 from jax.experimental import pallas as pl
 
 from flashlib import measure
-from flashlib.checks import observing, provenance
-from flashlib.checks.cases import ROUGH, Answer, Case
+from flashlib.checks import observing
+from flashlib.checks.answer import Answer, Function
+from flashlib.checks.cases import ROUGH, Case
 from flashlib.checks.errors import explain
-from flashlib.checks.rubric import Problem, check_values
-from flashlib.checks.verdict import CheckFailed, diagnosis
+from flashlib.checks.rubric import Rubric, check_values
+from flashlib.checks.verdict import Diagnosis
 from flashlib.measure.compiler import recorded
 from flashlib.measure.device.interpreting import strictly
+from flashlib.measure.jaxprs.equations import equations
 from flashlib.measure.jaxprs.lowering import as_if_on
 
 ARITHMETIC = {"dot_general", "exp", "exp2", "reduce_sum", "reduce_max", "cumsum"}
@@ -35,7 +37,7 @@ class Target:
     settings: tuple[int, ...] = ()
     seconds: float | None = None
     advice: str = ""
-    wrap: Callable[..., Any] | None = None  # is called with the answer, then its arguments
+    wrap: Function | None = None  # is called with the answer, then its arguments
 
 
 def in_bf16(case: Case, kind: str) -> Case:
@@ -44,21 +46,21 @@ def in_bf16(case: Case, kind: str) -> Case:
 
 
 def check_kernel(
-    fn: Callable[..., Any],
-    problem: Problem,
+    fn: Function,
+    rubric: Rubric,
     target: Target,
     inside: frozenset[str] = frozenset(),
     may_skip: bool = False,
 ) -> str:
     """`inside`: more operations that belong in the kernel. `may_skip`: blocks may go unread."""
-    answer, case = Answer(fn), problem.cases[0]
+    answer, case = Answer(fn), rubric.cases[0]
     answer(case)
     calls = _kernel_calls(fn, case, ARITHMETIC | inside)
     for call in calls:
         _check_maps(call, inputs_too=False)
     try:
-        check_values(answer, problem)
-    except CheckFailed:
+        check_values(answer, rubric)
+    except Diagnosis:
         for call in [] if may_skip else calls:
             _check_maps(call, inputs_too=True)
         raise
@@ -67,28 +69,28 @@ def check_kernel(
     return check_on_chip(functools.partial(target.wrap, fn) if target.wrap else fn, target)
 
 
-def _check_table_lookups(fn: Callable[..., Any], case: Case) -> None:
+def _check_table_lookups(fn: Function, case: Case) -> None:
     """An index map that reads a table can be followed only by running it, strictly."""
     try:
         strictly(fn, *jax.device_put(case.arrays), *case.settings)
     except Exception as error:
         if "out-of-bounds" in str(error).lower():
-            raise diagnosis("table_out_of_range") from None
+            raise Diagnosis("table_out_of_range") from None
         raise explain(error) from error
 
 
-def _kernel_calls(fn: Callable[..., Any], case: Case, inside: set[str]) -> list[Any]:
+def _kernel_calls(fn: Function, case: Case, inside: set[str]) -> list[Any]:
     observing.check_own_work(observing.observe(fn, case))
     try:
         jaxpr = jax.make_jaxpr(case.bind(fn))(*case.arrays).jaxpr
     except Exception as error:
         raise explain(error) from error
-    outside = list(provenance.equations(jaxpr, into_kernels=False))
+    outside = list(equations(jaxpr, not_inside={"pallas_call"}))
     calls = [equation for equation in outside if equation.primitive.name == "pallas_call"]
     if not calls:
-        raise diagnosis("no_pallas")
+        raise Diagnosis("no_pallas")
     if stray := inside & {equation.primitive.name for equation in outside}:
-        raise diagnosis("work_outside_kernel", operation=min(stray))
+        raise Diagnosis("work_outside_kernel", operation=min(stray))
     return calls
 
 
@@ -107,14 +109,14 @@ def _check_maps(call: Any, inputs_too: bool) -> None:
         for step, block in zip(steps, visits, strict=True):
             if not all(0 <= index < count for index, count in zip(block, blocks, strict=True)):
                 counts = " × ".join(map(str, blocks))
-                raise diagnosis(
+                raise Diagnosis(
                     "map_out_of_range", array=name, step=step, block=block, blocks=counts
                 )
         stays = [block for block, _ in itertools.groupby(visits)]
         if is_output and (again := [block for block in stays if stays.count(block) > 1]):
-            raise diagnosis("map_revisits", array=name, block=again[0])
+            raise Diagnosis("map_revisits", array=name, block=again[0])
         if inputs_too and (missed := set(np.ndindex(*blocks)) - set(visits)):
-            raise diagnosis("map_misses_block", array=name, block=min(missed))
+            raise Diagnosis("map_misses_block", array=name, block=min(missed))
 
 
 def _grid_steps(mapping: Any) -> list[tuple[int, ...]]:
@@ -129,7 +131,7 @@ def _visits(index_map: Any, steps: list[tuple[int, ...]]) -> Iterator[tuple[int,
     return (tuple(map(int, block)) for block in columns.T)
 
 
-def check_on_chip(fn: Callable[..., Any], target: Target) -> str:
+def check_on_chip(fn: Function, target: Target) -> str:
     def program(*arrays: Any) -> Any:
         return fn(*arrays, *target.settings, interpret=False)
 
@@ -142,19 +144,19 @@ def check_on_chip(fn: Callable[..., Any], target: Target) -> str:
         return NOT_COMPILED
     if failure := reading.failure:
         if failure.kind == "VMEM":
-            raise diagnosis("out_of_vmem", summary=failure.summary.removeprefix("out of VMEM: "))
-        raise diagnosis("refused", more=failure.message)
+            raise Diagnosis("out_of_vmem", summary=failure.summary.removeprefix("out of VMEM: "))
+        raise Diagnosis("refused", more=failure.message)
     if reading.vmem and reading.vmem.value > measure.CHIPS["v5e"].kernel_vmem_bytes:
-        raise diagnosis("out_of_vmem", summary=f"it needs a raised allowance, {reading.vmem}")
+        raise Diagnosis("out_of_vmem", summary=f"it needs a raised allowance, {reading.vmem}")
     if target.seconds and not reading.time:
-        raise diagnosis("no_estimate", note=reading.note)
+        raise Diagnosis("no_estimate", note=reading.note)
     if target.seconds and reading.time and reading.time.value > target.seconds:
         goal = measure.format_seconds(target.seconds)
-        raise diagnosis("too_slow", time=reading.time, target=goal, advice=target.advice)
+        raise Diagnosis("too_slow", time=reading.time, target=goal, advice=target.advice)
     return "it compiles for a v5e" + (f", and takes {reading.time}" if reading.time else "")
 
 
-def _check_lowering(program: Callable[..., Any], target: Target) -> None:
+def _check_lowering(program: Function, target: Target) -> None:
     """This needs no libtpu, and raises here, where the learner's own line can be shown."""
     try:
         with as_if_on("v5e"):
@@ -163,4 +165,4 @@ def _check_lowering(program: Callable[..., Any], target: Target) -> None:
     except Exception as error:
         raise explain(error, otherwise="refused") from error
     if "tpu_custom_call" not in text:
-        raise diagnosis("always_interpreted")
+        raise Diagnosis("always_interpreted")

@@ -3,31 +3,24 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from flashlib.checks import evidence
-from flashlib.checks.cases import (
-    ROUGH,
-    Answer,
-    Case,
-    Values,
-    as_float64,
-    is_wrong,
-    matches,
-)
-from flashlib.checks.verdict import CheckFailed, diagnosis
+from flashlib.checks.answer import Answer, Function
+from flashlib.checks.cases import ROUGH, Case, Values, as_float64, is_wrong, matches
+from flashlib.checks.verdict import Diagnosis
 
 Mistake = tuple[str, dict[str, Any]]  # its name, and the keywords that make the model commit it
 COMMON = 4  # so many mistakes, at the head of a list, are also tried in pairs with every other
 
 
 @dataclasses.dataclass(frozen=True)
-class Problem:
-    model: Callable[..., Any]  # right, unless it is given a mistake's keywords
+class Rubric:
+    model: Function  # right, unless it is given a mistake's keywords
     cases: Sequence[Case]
     mistakes: Sequence[Mistake] = ()
     outputs: tuple[str, ...] = ("the output",)
@@ -40,75 +33,73 @@ class Problem:
 
 
 def check_formula(
-    fn: Callable[..., Any],
-    model: Callable[..., Any],
+    fn: Function,
+    model: Function,
     mistakes: list[Mistake],
     *arguments: tuple[int, ...],
 ) -> None:
     """For an answer that is one number, worked out from others."""
     cases = [Case("ordinary", (), settings, tolerance=1e-12) for settings in arguments]
-    check_values(Answer(fn), Problem(model, cases, mistakes, ("a number",)))
+    check_values(Answer(fn), Rubric(model, cases, mistakes, ("a number",)))
 
 
-def check_values(answer: Answer, problem: Problem) -> None:
+def check_values(answer: Answer, rubric: Rubric) -> None:
     results = []
-    for case in problem.cases:
-        got, expected = answer(case), case.in_float64(problem.model)
-        _check_form(got, expected, case, problem.outputs)
+    for case in rubric.cases:
+        got, expected = answer(case), case.in_float64(rubric.model)
+        _check_form(got, expected, case, rubric.outputs)
         results.append((case, as_float64(got), expected))
     failed = [case for case, got, expected in results if not matches(got, expected, case.tolerance)]
     if failed:
-        raise _diagnose(answer, problem, results, failed)
+        raise _diagnose(answer, rubric, results, failed)
 
 
 def _check_form(got: list[Any], expected: list[Values], case: Case, names: tuple[str, ...]) -> None:
     if len(got) != len(names):
-        raise diagnosis(
+        raise Diagnosis(
             "wrong_count",
             wanted=" and ".join(names),
             got=f"{len(got)} of them" if len(names) > 1 else f"{len(got)} values",
         )
     shapes, wanted = [np.shape(x) for x in got], [x.shape for x in expected]
     if shapes != wanted and len(names) == 3 and sorted(shapes) == sorted(wanted):
-        raise diagnosis("wrong_order")
+        raise Diagnosis("wrong_order")
     for name, x, shape, right in zip(names, got, shapes, wanted, strict=True):
         if len(shape) == 2 and shape[1:] == right[1:] and 0 < right[0] - shape[0] <= case.block:
-            raise diagnosis("rows_missing", name=name, got=shape[0], wanted=right[0])
+            raise Diagnosis("rows_missing", name=name, got=shape[0], wanted=right[0])
         if shape != right:
             inputs = ", ".join(str(x.shape) for x in case.arrays) or "()"
-            raise diagnosis("wrong_shape", name=name, got=shape, wanted=right, inputs=inputs)
+            raise Diagnosis("wrong_shape", name=name, got=shape, wanted=right, inputs=inputs)
         if case.arrays and case.arrays[0].itemsize == 2 and x.dtype != case.arrays[0].dtype:
-            raise diagnosis("wrong_dtype", name=name, got=x.dtype, wanted=case.arrays[0].dtype)
+            raise Diagnosis("wrong_dtype", name=name, got=x.dtype, wanted=case.arrays[0].dtype)
 
 
 Results = list[tuple[Case, list[Values], list[Values]]]
 
 
-def _diagnose(
-    answer: Answer, problem: Problem, results: Results, failed: list[Case]
-) -> CheckFailed:
+def _diagnose(answer: Answer, rubric: Rubric, results: Results, failed: list[Case]) -> Diagnosis:
     kinds = {case.kind for case in failed}
     ordinary = [result for result in results if result[0].kind == "ordinary"]
     if "ordinary" not in kinds:
-        named = [mistake for kind, mistake in problem.traps.items() if kind in kinds]
-        return diagnosis(*named or [_trap_sprung(kinds, problem)])
-    for names, keywords in _suspects(problem.mistakes, problem.tries_all_pairs):
-        model = functools.partial(problem.model, **keywords)
+        named = [mistake for kind, mistake in rubric.traps.items() if kind in kinds]
+        return Diagnosis(*named or [_trap_sprung(kinds, rubric)])
+    for names, keywords in _suspects(rubric.mistakes, rubric.tries_all_pairs):
+        model = functools.partial(rubric.model, **keywords)
         if all(_commits(model, case, got) for case, got, _ in ordinary):
-            return diagnosis(*names)
+            return Diagnosis(*names)
     case, got, expected = next(r for r in ordinary if any(r[0] is case for case in failed))
-    if problem.if_nan and any(np.isnan(x).any() for x in got):
-        return diagnosis(problem.if_nan)
-    if problem.is_attention and (which := evidence.dropped_tile(answer, problem.model, case)):
-        return diagnosis("tile_dropped", which=which)
+    if rubric.if_nan and any(np.isnan(x).any() for x in got):
+        return Diagnosis(rubric.if_nan)
+    if rubric.is_attention and (which := evidence.dropped_tile(answer, rubric.model, case)):
+        return Diagnosis("tile_dropped", which=which)
     if case.arrays and _looks_rounded(got, expected, case):
         totals = [got[0] for case, got, _ in results if case.kind == "long sum"]
         is_bf16 = "long sum" in kinds and (totals[0].astype(jnp.bfloat16) == totals[0]).all()
-        return diagnosis("accumulator_bf16" if is_bf16 else "rounded")
+        return Diagnosis("accumulator_bf16" if is_bf16 else "rounded")
     shown = evidence.show(
-        answer, problem.model, [*problem.small_cases, case], problem.outputs, problem.is_attention
+        answer, rubric.model, [*rubric.small_cases, case], rubric.outputs, rubric.is_attention
     )
-    return diagnosis("unnamed", more=shown)
+    return Diagnosis("unnamed", more=shown)
 
 
 def _looks_rounded(got: list[Values], expected: list[Values], case: Case) -> bool:
@@ -118,7 +109,7 @@ def _looks_rounded(got: list[Values], expected: list[Values], case: Case) -> boo
     return is_widespread and matches(got, expected, 3 * ROUGH)
 
 
-def _commits(model: Callable[..., Any], case: Case, got: list[Values]) -> bool:
+def _commits(model: Function, case: Case, got: list[Values]) -> bool:
     try:
         return matches(got, case.in_float64(model), 10 * case.tolerance)
     except ValueError:  # the mistake is impossible with these shapes
@@ -136,14 +127,14 @@ def _suspects(
             yield tuple(dict.fromkeys((first[0], second[0]))), first[1] | second[1]
 
 
-def _trap_sprung(kinds: set[str], problem: Problem) -> str:
+def _trap_sprung(kinds: set[str], rubric: Rubric) -> str:
     """Ordinary inputs come out right, so the mistake is told by which of the others do not."""
     if kinds == {"long sum"}:
         return "accumulator_bf16"
     if kinds == {"empty"}:
         return "empty_state"
-    if problem.if_unstable:
-        return problem.if_unstable
+    if rubric.if_unstable:
+        return rubric.if_unstable
     if "high" in kinds:
         return "no_max"
     if "low" in kinds:

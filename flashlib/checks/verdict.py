@@ -3,8 +3,8 @@
 import functools
 import tomllib
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from flashlib.checks.provenance import is_learners
 
@@ -23,12 +23,23 @@ class CheckFailed(AssertionError):
         return [*own, f"CheckFailed: {self}"]
 
 
+class Diagnosis(Exception):
+    """What a check raises: the names of the mistakes, and details to fill their words in with.
+
+    It leaves the checker as a CheckFailed. `more` is text to follow those words.
+    """
+
+    def __init__(self, *mistakes: str, more: str = "", **details: object) -> None:
+        super().__init__(*mistakes)
+        self.mistakes, self.more, self.details = mistakes, more, details
+
+    def in_words(self, own: Mapping[str, str]) -> str:
+        """`own` has the words for those mistakes that belong to the exercise alone."""
+        known = {**shared_diagnoses(), **own}
+        words = " Also: ".join(known[name].format(**self.details) for name in self.mistakes)
+        return f"{words}\n{self.more}" if self.more else words
+
+
 @functools.cache
-def texts(name: str) -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
-
-
-def diagnosis(*mistakes: str, more: str = "", **details: object) -> CheckFailed:
-    """The words for these mistakes, from diagnoses.toml."""
-    words = " Also: ".join(texts("diagnoses")[name].format(**details) for name in mistakes)
-    return CheckFailed("\n".join(filter(None, [words, more])), mistakes)
+def shared_diagnoses() -> dict[str, str]:
+    return tomllib.loads(Path(__file__).with_name("diagnoses.toml").read_text(encoding="utf-8"))

@@ -8,9 +8,9 @@ import jax
 
 from flashlib.measure.calls import check_arrays, without_interpreter
 from flashlib.measure.chips import chip_of, find_chip
-from flashlib.measure.compiler.operands import holds_the_interpreter, kernel_calls
 from flashlib.measure.device import timing
 from flashlib.measure.estimating import Source, check_source, estimate
+from flashlib.measure.jaxprs.equations import holds_the_interpreter, pallas_calls
 from flashlib.measure.reading import Failure, Reading, Work
 
 
@@ -39,7 +39,7 @@ def price(
     if device is None:
         return estimate_for(chip)
     jaxpr = jax.make_jaxpr(without_interpreter(fn))(*args)
-    if holds_the_interpreter(jaxpr) or (device.platform != "tpu" and kernel_calls(jaxpr, [])):
+    if holds_the_interpreter(jaxpr) or (device.platform != "tpu" and pallas_calls(jaxpr)):
         return estimate_for(chip)  # which refuses the interpreter, and says why
     measured = timing.run(fn, *args, device=device, vmem_mib=vmem_mib)
     twin = chip_of(device.device_kind)

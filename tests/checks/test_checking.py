@@ -7,7 +7,7 @@ import jax
 import pytest
 
 import flashlib
-from flashlib.checks.checking import EXERCISES
+from flashlib.checks import catalogue
 from flashlib.naive import naive_attention
 from tools import answers
 from tools.lessons import ROOT
@@ -19,7 +19,7 @@ def failure_of(name, fn):
     return caught.value
 
 
-@pytest.mark.parametrize("name", EXERCISES)
+@pytest.mark.parametrize("name", catalogue.exercises())
 def test_a_stub_is_not_attempted_and_gets_the_first_hint(name, capsys):
     def stub(*arguments, **keywords):
         raise NotImplementedError
@@ -28,7 +28,7 @@ def test_a_stub_is_not_attempted_and_gets_the_first_hint(name, capsys):
     message = str(failure_of(name, stub))
     assert "not attempted" in message.lower()
     assert capsys.readouterr().out.strip() in message
-    assert len(set(EXERCISES[name].hints)) == 3
+    assert len(set(catalogue.exercises()[name].hints)) == 3
 
 
 def test_only_the_learners_own_not_implemented_error_means_not_attempted():

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from flashlib.checks.checking import EXERCISES
+from flashlib.checks import catalogue
 from flashlib.cli.main import main
 from tools import answers
 
@@ -38,8 +38,10 @@ def grade_cells(tmp_path, *sources, options=()):
 
 def test_untouched_exercises_are_not_attempted(tmp_path):
     rows = grade(tmp_path, ROOT / "exercises")
-    assert len(rows) == len({exercise.lesson for exercise in EXERCISES.values()})
-    assert all(list(row) == list(EXERCISES) and not attempted(row) for row in rows.values())
+    assert len(rows) == len({exercise.lesson for exercise in catalogue.exercises().values()})
+    assert all(
+        list(row) == list(catalogue.exercises()) and not attempted(row) for row in rows.values()
+    )
 
 
 def test_a_solution_passes_however_it_was_saved_and_is_left_unchanged(tmp_path):
@@ -151,4 +153,4 @@ def test_progress_runs_nbval_and_lists_what_is_left(tmp_path):
     assert result.returncode == 1, result.stderr
     assert "03 add_tile: not attempted" in result.stdout
     assert "03 streaming_attention: The old output is not rescaled" in result.stdout
-    assert result.stdout.endswith(f"3 passed, {len(EXERCISES) - 3} left\n")
+    assert result.stdout.endswith(f"3 passed, {len(catalogue.exercises()) - 3} left\n")

@@ -16,6 +16,7 @@ from flashlib.classroom.figures.canvas import (
     canvas,
     picture,
 )
+from flashlib.reference import exact_softmax
 
 
 def loss_curves(title: str, losses: Mapping[str, Sequence[float]]) -> Picture:
@@ -31,8 +32,7 @@ def loss_curves(title: str, losses: Mapping[str, Sequence[float]]) -> Picture:
 def real_attention(name: str, scores: Any, words: Sequence[str], block_size: int) -> Picture:
     """One head's weights, and the last query's scores with their maximum after each tile."""
     scores, words = np.asarray(scores, float), [word.strip() for word in words]
-    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
-    weights /= weights.sum(axis=1, keepdims=True)
+    weights = exact_softmax(scores)
     last, places = scores[-1], np.arange(len(words))
     running = np.maximum.accumulate([max(last[i : i + block_size]) for i in places[::block_size]])
     figure, (square, row) = canvas(

@@ -13,11 +13,12 @@ from jaxtyping import Array, Float
 from flashlib.measure import Workload
 from flashlib.measure.comparison.versions import find_version, with_gradients
 from flashlib.measure.waiting import counted
+from flashlib.reference import exact_attention, exact_gradients
 
 # flash-attention's rule: an array may be this many times as far out as plain attention's is.
 FACTORS = {"output": 2, "dQ": 3, "dK": 3, "dV": 3}
 SLACK = 4e-3  # one rounding to bf16
-TRIAL = Workload(2048, heads=2, gradients=True)  # two blocks each way
+SAMPLE = Workload(2048, heads=2, gradients=True)  # two blocks each way
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,16 +42,16 @@ class ValueCheck:
         return f"{word}: {self.array} is out by {self.error:.2%}, of {self.allowed:.2%} allowed"
 
 
-def check_values(versions: Sequence[str], trial: Workload = TRIAL) -> list[ValueCheck]:
+def verify_versions(versions: Sequence[str], sample: Workload = SAMPLE) -> list[ValueCheck]:
     """Run each version with gradients, with and without a causal mask, against float64 NumPy."""
     rng = np.random.default_rng(0)
-    arrays = [jnp.asarray(rng.standard_normal(x.shape), x.dtype) for x in trial.arguments]
+    arrays = [jnp.asarray(rng.standard_normal(x.shape), x.dtype) for x in sample.arguments]
     checks = []
     for is_causal in (False, True):
         exact = _exact(*(np.asarray(x).astype(np.float64) for x in arrays), is_causal=is_causal)
         plain = _errors(with_gradients(jax.tree_util.Partial(_plain, is_causal), *arrays), exact)
         allowed = {name: factor * plain[name] + SLACK for name, factor in FACTORS.items()}
-        workload = dataclasses.replace(trial, is_causal=is_causal)
+        workload = dataclasses.replace(sample, is_causal=is_causal)
         for name in counted(versions, "checking values"):
             try:
                 errors = _errors(jax.jit(find_version(name).program(workload))(*arrays), exact)
@@ -79,9 +80,5 @@ def _plain(is_causal: bool, *qkv: Float[Array, "b h n d"]) -> Float[Array, "b h 
 
 def _exact(*arrays: Float[np.ndarray, "b h n d"], is_causal: bool) -> list[np.ndarray]:
     q, k, v, d_out = arrays
-    scale, visible = q.shape[-1] ** -0.5, np.tri(q.shape[-2], dtype=bool) | (not is_causal)
-    p = np.exp(q @ k.mT * scale) * visible  # float64 has room for these scores
-    p /= p.sum(axis=-1, keepdims=True)
-    dp = d_out @ v.mT
-    ds = p * (dp - (p * dp).sum(axis=-1, keepdims=True)) * scale
-    return [p @ v, ds @ k, ds.mT @ q, p.mT @ d_out]
+    visible = np.tri(q.shape[-2], dtype=bool) | (not is_causal)
+    return [exact_attention(q, k, v, visible), *exact_gradients(q, k, v, d_out, visible)]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import flashlib
-from flashlib.classroom.results.correctness import ValueCheck, check_values
+from flashlib.classroom.results.correctness import ValueCheck, verify_versions
 from flashlib.host import stack
 from flashlib.host.writing import write_new
 from flashlib.measure import Quantity, Row, accelerator
@@ -33,7 +33,7 @@ def gather(rows: Sequence[Row]) -> Results:
     device = accelerator()
     ran = [row.version for row in rows if device and row.reading.device == device.device_kind]
     chip = device.device_kind if device and ran else rows[0].reading.device
-    values = check_values(list(dict.fromkeys(ran))) if ran else []
+    values = verify_versions(list(dict.fromkeys(ran))) if ran else []
     return Results(FORMAT, chip, versions_here(), list(rows), values)
 
 

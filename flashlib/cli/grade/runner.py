@@ -18,22 +18,17 @@ from unittest import mock
 from IPython.core.inputtransformer2 import TransformerManager
 
 import flashlib
-from flashlib.checks.checking import EXERCISES, examine
+from flashlib.checks import catalogue
+from flashlib.checks.checking import examine
 from flashlib.checks.verdict import CheckFailed
 
 # What the exercises' first cells import, so that a deleted or moved one costs nothing.
-IMPORTS = """
+LIBRARIES = """
 import functools, math, statistics
 import flashlib, jax, jax.numpy as jnp, numpy as np
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
-from flashlib.masks import zeroed_from
-from flashlib.naive import matmul, scores
-from flashlib.online_softmax import empty, finish, merge, summarise
-from flashlib.pallas_forward import load, store
-from flashlib.tiled import is_visible
-from flashlib.tuning import absorb_turned, empty_turned
 """
 _CODE_BENEATH = re.compile(r"\s*%%(time|timeit|capture|prun)\b.*")
 
@@ -82,7 +77,8 @@ class Runner:
 
     def run(self, cells: list[str]) -> None:
         self.namespace = dict(self.namespace)  # so that a later part rebinds no name of this one's
-        exec(IMPORTS, self.namespace)
+        taught = [line for lesson in catalogue.lessons() for line in lesson.imports]
+        exec("\n".join([LIBRARIES, *taught]), self.namespace)
         statements = [s for s in self.statements(cells) if not s.is_stub]
         self.cells_run += len(cells)
         early = [n for n, s in enumerate(statements) if isinstance(self.execute(s), NameError)]
@@ -104,7 +100,7 @@ class Runner:
             self.troubles |= dict.fromkeys(statement.binds, f"{statement.place} raises {error!r}")
             return error
         # A name that is only imported is the lesson's function, and no answer.
-        for name in statement.binds & EXERCISES.keys() & self.namespace.keys():
+        for name in statement.binds & catalogue.exercises().keys() & self.namespace.keys():
             self.answers[name] = self.namespace[name]
         return None
 

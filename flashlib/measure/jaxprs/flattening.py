@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from flashlib.measure.compiler.operands import tpu_branch
+from flashlib.measure.jaxprs.equations import depends_on_the_platform, opened, tpu_branch
 
 # Each runs its one inner jaxpr once, on its own operands.
 CALLS = {
@@ -85,7 +85,7 @@ class Op:
 
 
 def flatten(program: Any, is_kernel: bool = False) -> Body:
-    inputs = [Value(variable.aval) for variable in getattr(program, "jaxpr", program).invars]
+    inputs = [Value(variable.aval) for variable in opened(program).invars]
     return _Flattener(is_kernel).body(program, [], inputs)
 
 
@@ -103,7 +103,7 @@ class _Flattener:
         return Body(inputs, _without_dead_code(ops, outputs), outputs)
 
     def inline(self, program: Any, inputs: Sequence[Value], ops: list[Op]) -> list[Value]:
-        jaxpr = getattr(program, "jaxpr", program)
+        jaxpr = opened(program)
         constants = zip(jaxpr.constvars, getattr(program, "consts", ()), strict=False)
         values = {variable: Value(variable.aval, x) for variable, x in constants}
         values.update(zip(jaxpr.invars, inputs, strict=True))
@@ -125,8 +125,8 @@ class _Flattener:
             return self.inline(inner, inputs, ops)
         if name == "run_scoped":
             return self.scoped(equation, inputs, ops)
-        if params.get("branches_platforms"):
-            return self.inline(tpu_branch(params), inputs[1:], ops)
+        if depends_on_the_platform(equation):
+            return self.inline(tpu_branch(equation), inputs[1:], ops)
 
         op = Op(equation, inputs, [Value(variable.aval) for variable in equation.outvars])
         if name == "cond":
@@ -158,7 +158,7 @@ class _Flattener:
     def fill_scan(self, op: Op, ops: list[Op]) -> list[Value] | None:
         """Returns the results if the loop is unrolled whole, and so is no loop."""
         program, length = op.params["jaxpr"], op.params["length"]
-        jaxpr = getattr(program, "jaxpr", program)
+        jaxpr = opened(program)
         # By shapes, since the parameters that say so differ between versions of JAX.
         carried = len(op.outputs) - _count_stacked(op.outputs, jaxpr.outvars)
         sliced = _count_stacked(op.inputs, jaxpr.invars)

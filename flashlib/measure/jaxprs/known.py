@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from flashlib.measure.compiler.operands import LARGEST_TABLE, compute
 from flashlib.measure.jaxprs import scalars
 from flashlib.measure.jaxprs.flattening import Body, Op, Value
+
+LARGEST_TABLE = 2**22  # elements; anything larger is data
 
 
 class Known:
@@ -56,7 +58,23 @@ class Known:
         operands = [self[value] for value in op.inputs]
         if scalars.rule_for(op) and all(map(_is_scalar, (*op.inputs, *op.outputs))):
             return [scalars.evaluate(op, [np.asarray(x) for x in operands])]  # far quicker than JAX
-        return compute(op.equation, operands)
+        return _compute(op.equation, operands)
+
+
+def _compute(equation: Any, values: list[Any]) -> list[Any]:
+    """On no mesh. JAX refuses to mix two, and its caches hand one program's mesh to the next."""
+    params = {
+        k: None if k in ("sharding", "out_sharding") else v for k, v in equation.params.items()
+    }
+    result = equation.primitive.bind(*map(_plain, values, equation.invars), **params)
+    return result if equation.primitive.multiple_results else [result]
+
+
+def _plain(value: Any, variable: Any) -> Any:
+    if jax.dtypes.issubdtype(variable.aval.dtype, jax.dtypes.prng_key):
+        bits: Any = np.asarray(jax.random.key_data(value))
+        return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(value))
+    return np.asarray(value, variable.aval.dtype)
 
 
 def _is_computable(op: Op) -> bool:

@@ -9,7 +9,7 @@ import jax
 from rich.text import Text
 
 from flashlib.measure.chips import CHIPS
-from flashlib.measure.compiler.operands import holds_the_interpreter
+from flashlib.measure.jaxprs.equations import holds_the_interpreter
 from flashlib.measure.request import Request
 
 

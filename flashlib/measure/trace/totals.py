@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flashlib.measure.chips import Chip, MiB
-from flashlib.measure.compiler.operands import inner_programs
+from flashlib.measure.jaxprs.equations import inner_jaxprs
 from flashlib.measure.jaxprs.flattening import Op, UnpriceableError
 from flashlib.measure.jaxprs.known import Known
 from flashlib.measure.trace.control_flow import Visit
@@ -151,8 +151,9 @@ def _is_side_array(array: Array) -> bool:
 
 def _is_opaque(op: Op) -> bool:
     """A scatter's or a reduction's own program only combines two numbers."""
-    has_program = any(inner_programs(op.params)) and not op.name.startswith(("scatter", "reduce"))
-    return has_program or op.name in _UNCOUNTED
+    has_program = any(inner_jaxprs(op.equation))
+    only_combines = op.name.startswith(("scatter", "reduce"))
+    return (has_program and not only_combines) or op.name in _UNCOUNTED
 
 
 def _test(loop: Op, carry: list[Any], known: Known) -> bool | None:

@@ -6,7 +6,7 @@ from typing import Any
 from flashlib.kernels.partitioning import CHOICE
 from flashlib.measure import activity
 from flashlib.measure.activity import Activity
-from flashlib.measure.compiler.operands import inner_programs
+from flashlib.measure.jaxprs.equations import equations
 from flashlib.measure.jaxprs.flattening import UnpriceableError
 from flashlib.measure.jaxprs.lowering import LoweringError, accepted_jaxpr
 from flashlib.measure.reading import Failure, Reading, Work
@@ -43,12 +43,7 @@ def traced_reading(request: Request, work: Work | None, jaxpr: Any = None) -> Re
 
 
 def _calls_attention_outside_shard_map(program: Any) -> bool:
-    return any(
-        equation.primitive is CHOICE
-        or any(map(_calls_attention_outside_shard_map, inner_programs(equation.params)))
-        for equation in getattr(program, "jaxpr", program).eqns
-        if equation.primitive.name != "shard_map"
-    )
+    return any(e.primitive is CHOICE for e in equations(program, not_inside={"shard_map"}))
 
 
 def trace_of(request: Request) -> Traced:

@@ -1,6 +1,6 @@
 import jax.numpy as jnp
 
-from flashlib.classroom.results.correctness import check_values
+from flashlib.classroom.results.correctness import verify_versions
 from flashlib.measure import Workload
 from flashlib.measure.comparison.versions import VERSIONS, Version
 from flashlib.naive import naive_attention
@@ -14,7 +14,7 @@ def test_wrong_values_are_told_from_right_ones(monkeypatch):
     for name, fn in spoilt.items():
         monkeypatch.setitem(VERSIONS, name, Version(fn))
     names = ["flashlib", "pallas", *spoilt]  # the second is never interpreted, so needs a TPU
-    checks = check_values(names, Workload(256, heads=1, gradients=True))
+    checks = verify_versions(names, Workload(256, heads=1, gradients=True))
     assert [check.verdict.split(":")[0] for check in checks] == [
         *["right", "did not run", "right", "WRONG"],
         *["right", "did not run", "WRONG", "WRONG"],

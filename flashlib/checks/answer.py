@@ -1,0 +1,64 @@
+"""Runs a learner's function on a case, and puts anything that it raises into plain words."""
+
+import numbers
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from flashlib.checks.cases import Case
+from flashlib.checks.errors import explain
+from flashlib.checks.provenance import is_learners
+from flashlib.checks.verdict import Diagnosis
+
+Function = Callable[..., Any]
+# Or XLA might keep digits that the answer rounds away, and another machine would not.
+AS_WRITTEN: dict[str, Any] = {"compiler_options": {"xla_allow_excess_precision": False}}
+
+
+class Answer:
+    """The learner's function, compiled once for each shape where it can be."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.fn = fn
+        self.compiled: dict[Any, Callable[..., Any]] = {}
+        self.is_traceable = True
+
+    def __call__(self, case: Case) -> list[Any]:
+        try:
+            result = self._run(case)
+        except Exception as error:
+            if _is_from_a_stub(error):
+                raise
+            raise explain(error) from error
+        if result is None:
+            raise Diagnosis("returns_nothing")
+        results = list(result) if isinstance(result, tuple | list) else [result]
+        for x in results:
+            if not isinstance(x, jax.Array | np.ndarray | numbers.Real):
+                raise Diagnosis(
+                    "wrong_count", wanted="arrays or numbers", got=f"a {type(x).__name__}"
+                )
+        return results
+
+    def _run(self, case: Case) -> Any:
+        if case.arrays and self.is_traceable:
+            key = (case.settings, case.keywords)
+            try:
+                compiled = self.compiled.setdefault(key, jax.jit(case.bind(self.fn), **AS_WRITTEN))
+                return jax.block_until_ready(compiled(*case.arrays))
+            except Exception:
+                # It may still run step by step, and if not the error is plainer there.
+                self.is_traceable = False
+        return jax.block_until_ready(case.bind(self.fn)(*jax.device_put(case.arrays)))
+
+
+def _is_from_a_stub(error: Exception) -> bool:
+    """JAX raises NotImplementedError too, with a message, and hides its frames with a note."""
+    if not isinstance(error, NotImplementedError):
+        return False
+    place = traceback.extract_tb(error.__traceback__)[-1].filename
+    is_filtered = error.__cause__ is not None or hasattr(error, "__notes__")
+    return not str(error) or (is_learners(place) and not is_filtered)

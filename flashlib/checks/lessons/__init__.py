@@ -1,0 +1,1 @@
+"""A file for each lesson's exercises, named after its notebook. `catalogue` finds them all."""
