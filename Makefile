@@ -20,7 +20,7 @@ SUITE = JAX_PLATFORMS=cpu $(PYTEST) -p tools.record_plugin -p tools.edits_plugin
 HAS_COMPILER = $(BIN)/python -c 'from flashlib import measure; exit(not measure.has_compiler())'
 
 .PHONY: lab progress site test lint modules lessons exercises record require-libtpu
-.PHONY: test-oldest test-newest test-no-libtpu test-hosts test-installs
+.PHONY: test-oldest test-newest test-no-libtpu test-hosts test-installs test-release
 
 lab: $(READY)
 	$(BIN)/flashlib lab
@@ -47,13 +47,14 @@ test-newest:
 test-no-libtpu:
 	$(MAKE) test VENV=.venv-no-libtpu LIBTPU=no
 
-test-hosts test-installs: test-%: $(READY)
+test-hosts test-installs test-release: test-%: $(READY)
 	$(PYTEST) -v rehearsals/test_$*.py
 
 lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 modules: $(READY)
 	$(BIN)/python -m tools.modules

@@ -31,7 +31,7 @@ def main() -> None:
     for name, attention in entrants.items():
         forward = functools.partial(attention, is_causal=True)
         program = functools.partial(with_gradients, forward) if options.gradients else forward
-        reading = measure.run(program, *[x] * (3 + options.gradients))
+        reading = measure.run(program, *[x] * (4 if options.gradients else 3))
         rows.append([name, reading.time, reading.temporaries])
     which = "with gradients" if options.gradients else "forward"
     caption = f"Causal {options.dtype} {x.shape}, {which}, on {reading.device}."

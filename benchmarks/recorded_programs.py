@@ -25,7 +25,7 @@ def keep_requests_in(folder: str) -> None:
     """Call this in a notebook's kernel."""
     log = recorded.log
 
-    def log_and_keep(request: Request, in_detail: bool, answer: recorded.Answer) -> None:
+    def log_and_keep(request: Request, in_detail: bool, answer: recorded.Lookup) -> None:
         log(request, in_detail, answer)
         (Path(folder) / str(answer.program)).write_bytes(cloudpickle.dumps(request))
 

@@ -23,7 +23,7 @@ from flashlib.classroom.results import files
 from flashlib.classroom.results.correctness import ValueCheck
 from flashlib.cli.main import main
 from flashlib.measure import CHIPS, Workload
-from flashlib.measure.comparison.comparing import COMPARED
+from flashlib.measure.comparison.versions import COMPARED
 from flashlib.naive import naive_attention
 from flashlib.pallas_forward import pallas_attention
 from tests.stand_in import KINDS, attached
@@ -193,7 +193,9 @@ def test_hbm_is_given_three_ways_and_the_peak_holds_the_scores(kind, sittings):
 @pytest.mark.parametrize("kind", TPUS)
 def test_both_of_the_lessons_files_load_and_one_has_the_values(kind, sittings):
     lesson = sittings(kind)
-    swept, saved = (files.load(lesson.folder / n) for n in (SWEEP_FILE, "flashlib-results.json"))
+    swept, saved = (
+        files.load_results(lesson.folder / n) for n in (SWEEP_FILE, "flashlib-results.json")
+    )
     assert set(swept.rows) == set(saved.rows) == {r for r in lesson.rows if r.reading.is_priced}
     assert (swept.chip, swept.versions) == (lesson.kind.device_kind, saved.versions)
     assert {check.version for check in saved.values} == set(COMPARED)
@@ -283,7 +285,7 @@ def test_the_command_saves_on_each_kind_and_pools_the_files(tmp_path, monkeypatc
         assert shown.text.count(f"on {host.kind.device_kind}") == 4
         assert len(re.findall(r"^naive +out of HBM", shown.text, re.M)) == 2
         assert "Forward, by the times above, pallas beats naive from N = 8,192." in shown.text
-        saved = files.load(Path(f"{kind}.json"))
+        saved = files.load_results(Path(f"{kind}.json"))
         assert (saved.chip, len(saved.rows), len(saved.values)) == (host.kind.device_kind, 32, 16)
     with watching(host) as (shown, _):
         assert main(["compare", "--load", *(f"{kind}.json" for kind in TPUS)]) == 0

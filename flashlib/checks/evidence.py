@@ -25,11 +25,8 @@ def show(
     if not case.arrays:
         return f"For {case.settings} it gives {got[0]:.10g}, where {expected[0]:.10g} is right."
     shapes = ", ".join(str(x.shape) for x in case.arrays)
-    lines = [
-        f"The smallest input that I found to fail has shapes {shapes}"
-        + f", then {case.settings}" * bool(case.settings)
-        + "."
-    ]
+    settings = f", then {case.settings}" if case.settings else ""
+    lines = [f"The smallest input that I found to fail has shapes {shapes}{settings}."]
     if all(x.size <= MOST_PRINTED for x in case.arrays):
         lines += [_printed(f"argument {n}", x) for n, x in enumerate(case.arrays, start=1)]
     for name, yours, right in zip(names, got, expected, strict=True):

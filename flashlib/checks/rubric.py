@@ -15,6 +15,7 @@ from flashlib.checks.cases import ROUGH, Case, Values, as_float64, is_wrong, mat
 from flashlib.checks.verdict import Diagnosis
 
 Mistake = tuple[str, dict[str, Any]]  # its name, and the keywords that make the model commit it
+WRONG_SCORE_SIZES: list[Mistake] = [("bytes_per_number", {"size": size}) for size in (1, 2, 8)]
 COMMON = 4  # so many mistakes, at the head of a list, are also tried in pairs with every other
 
 
@@ -74,10 +75,10 @@ def _check_form(got: list[Any], expected: list[Values], case: Case, names: tuple
             raise Diagnosis("wrong_dtype", name=name, got=x.dtype, wanted=case.arrays[0].dtype)
 
 
-Results = list[tuple[Case, list[Values], list[Values]]]
+Outcomes = list[tuple[Case, list[Values], list[Values]]]
 
 
-def _diagnose(answer: Answer, rubric: Rubric, results: Results, failed: list[Case]) -> Diagnosis:
+def _diagnose(answer: Answer, rubric: Rubric, results: Outcomes, failed: list[Case]) -> Diagnosis:
     kinds = {case.kind for case in failed}
     ordinary = [result for result in results if result[0].kind == "ordinary"]
     if "ordinary" not in kinds:

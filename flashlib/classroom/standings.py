@@ -6,14 +6,15 @@ from typing import Any
 
 from IPython.display import display
 
-from flashlib.classroom import figures
+from flashlib.classroom.figures.comparisons import scoreboard_bars
 from flashlib.classroom.tables import comparison_table
 from flashlib.measure import Reading, Row, Workload, from_one_source, price_version
+from flashlib.measure.comparison.versions import VERSIONS
 from flashlib.measure.estimating import Source
 
 LENGTH, LONG_LENGTH = 8192, 32768
-FORWARD = ("naive", "chunked", "online", "tiled", "strip", "pallas")  # in the lessons' order
-DIFFERENTIABLE = ("naive", "chunked", "tiled", "pallas")
+FORWARD = tuple(name for name, version in VERSIONS.items() if version.lesson)
+DIFFERENTIABLE = tuple(name for name in FORWARD if not VERSIONS[name].is_stepping_stone)
 
 
 def scoreboard(*, gradients: bool = False, **yours: Callable[..., Any]) -> dict[str, Reading]:
@@ -36,5 +37,5 @@ def scoreboard(*, gradients: bool = False, **yours: Callable[..., Any]) -> dict[
         ]
 
     rows, long_rows = from_one_source(price_all)
-    display(comparison_table(rows), figures.scores(rows, long_rows))
+    display(comparison_table(rows), scoreboard_bars(rows, long_rows))
     return {row.version: row.reading for row in rows}

@@ -82,7 +82,7 @@ def terminal() -> rich.console.Console:
     return console
 
 
-def describe(rows: Sequence[Row]) -> str:
+def caption_of(rows: Sequence[Row]) -> str:
     """The workload and the source that a table's rows share."""
     w = rows[0].workload
     dtype = {"bfloat16": "bf16", "float32": "f32", "float16": "fp16"}.get(w.dtype, w.dtype)
@@ -156,7 +156,7 @@ def _peak(reading: Reading) -> str | None:
 
 
 def _caption(rows: Sequence[Row]) -> str:
-    parts = [f"N = {rows[0].workload.length:,}, {describe(rows)}."]
+    parts = [f"N = {rows[0].workload.length:,}, {caption_of(rows)}."]
     if stacks := {row.reading.recorded for row in rows if row.reading.recorded}:
         parts.append(f"*Not compiled just now: recorded with {' and '.join(sorted(stacks))}.")
     parts.append(from_the_trace(rows))

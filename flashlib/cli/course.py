@@ -62,10 +62,10 @@ def hand_out(files: Mapping[str, bytes], directory: Path) -> bool:
         elif not target.is_file() or target.read_bytes() != content:
             kept.append(target)
     same = len(files) - written - len(kept)
-    print(
-        f"Wrote {written} file{'s' * (written != 1)} into {directory}."
-        + f" Left alone {same} that {'is' if same == 1 else 'are'} up to date." * bool(same)
-    )
+    summary = f"Wrote {written} {'file' if written == 1 else 'files'} into {directory}."
+    if same:
+        summary += f" Left alone {same} that {'is' if same == 1 else 'are'} up to date."
+    print(summary)
     if kept:
         print("Left alone, since they differ from these; move one away to get it afresh:")
         print(*(f"  {path}" for path in kept), sep="\n")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import re
 import sys
 from importlib import metadata
 
@@ -22,6 +21,7 @@ NEEDS = {
     "jaxtyping": "0.3",
     "matplotlib": "3.9",
     "numpy": "2",
+    "packaging": "22",
     "platformdirs": "4",
     "psutil": "5.9",
     "pydantic": "2.7",
@@ -44,10 +44,20 @@ def has_compiler() -> bool:
     return is_wanted and importlib.util.find_spec("libtpu") is not None
 
 
-def numbers(version: str) -> tuple[int, ...]:
-    """(0, 0, 21, 1) for 0.0.21.1, and (3, 1) for 3.1rc2."""
-    release = re.match(r"[\d.]*", version)
-    return tuple(int(part) for part in release[0].split(".") if part) if release else ()
+def satisfies(name: str, specifier: str) -> bool:
+    """Whether the package is installed, in a version such as ">=2". A pre-release of one will do.
+
+    The doctor must run where `packaging` is missing too. Any version then passes, and `lacking`
+    asks for `packaging` itself.
+    """
+    version = installed(name)
+    if not (version and installed("packaging")):
+        return bool(version)
+    from packaging.specifiers import SpecifierSet
+    from packaging.version import Version
+
+    allowed = SpecifierSet(specifier, prereleases=True)
+    return version in allowed or Version(version).base_version in allowed
 
 
 def lacking(models: bool = False) -> list[str]:
@@ -55,14 +65,14 @@ def lacking(models: bool = False) -> list[str]:
     return [
         f"{name}>={oldest}"
         for name, oldest in (NEEDS | system.MODELS if models else NEEDS).items()
-        if numbers(installed(name) or "") < numbers(oldest)
+        if not satisfies(name, f">={oldest}")
     ]
 
 
 def clash_with_flax() -> str | None:
     """Why Flax could not be imported beside the installed jax, if it could not."""
     jax, flax = system.CLASHING["jax"], system.CLASHING["flax"]
-    if installed("jax") == jax and numbers(installed("flax") or "") <= numbers(flax):
+    if installed("jax") == jax and not satisfies("flax", f">{flax}"):
         return f"Flax cannot be imported with jax {jax}"
     return None
 
@@ -103,14 +113,13 @@ def stale_plugins() -> list[str]:
     return [
         f"jaxlib {jaxlib} does not go with {name} {version}"
         for name, version in cuda_plugins().items()
-        if jaxlib and numbers(version) != numbers(jaxlib)
+        if jaxlib and not satisfies(name, f"=={jaxlib}")
     ]
 
 
 def why_no_jax() -> tuple[str, str] | None:
     """The cause and the cure, if JAX is lacking and pip could not install it."""
-    oldest = numbers(OLDEST["jaxlib"])
-    is_there = all(numbers(installed(name) or "") >= oldest for name in ("jax", "jaxlib"))
+    is_there = all(satisfies(name, f">={OLDEST[name]}") for name in ("jax", "jaxlib"))
     return None if is_there else system.why_no_jaxlib()
 
 
@@ -123,15 +132,22 @@ def mismatches() -> list[str]:
     """Where jaxlib or libtpu is not what the installed jax itself asks for."""
     if not (jax := installed("jax")):
         return []
-    asked = "\n".join(metadata.requires("jax") or [])
-    found = []
-    if (jaxlib := installed("jaxlib")) is None:
+    wanted, found = _what_jax_requires(), []
+    if not (jaxlib := installed("jaxlib")):
         found.append(f"jax {jax} has no jaxlib")
-    elif line := re.search(r"^jaxlib([^;\n]*)$", asked, re.M):
-        bounds = [numbers(bound)[:3] for bound in re.findall(r"\d[\d.]*", line[1])]
-        if not min(bounds) <= numbers(jaxlib)[:3] <= max(bounds):
-            found.append(f"jax {jax} does not go with jaxlib {jaxlib}")
-    libtpu, wanted = installed("libtpu"), re.search(r"^libtpu ?==(\d+\.\d+\.\d+)", asked, re.M)
-    if libtpu and wanted and numbers(libtpu)[:3] != numbers(wanted[1]):
-        found.append(f"jax {jax} goes with libtpu {wanted[1]}, not {libtpu}")
+    elif not satisfies("jaxlib", wanted.get("jaxlib", "")):
+        found.append(f"jax {jax} does not go with jaxlib {jaxlib}")
+    if (libtpu := installed("libtpu")) and not satisfies("libtpu", wanted.get("libtpu", "")):
+        release = wanted["libtpu"].removeprefix("==").removesuffix(".*")
+        found.append(f"jax {jax} goes with libtpu {release}, not {libtpu}")
     return found
+
+
+def _what_jax_requires() -> dict[str, str]:
+    """A specifier for each package. Its extras ask for jaxlib again, so the first stands."""
+    if not installed("packaging"):
+        return {}
+    from packaging.requirements import Requirement
+
+    requirements = map(Requirement, reversed(metadata.requires("jax") or []))
+    return {requirement.name: str(requirement.specifier) for requirement in requirements}

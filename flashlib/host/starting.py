@@ -104,7 +104,7 @@ def _install_what_is_missing(models: bool) -> None:
 
 def _is_matched(name: str) -> bool:
     wanted = stack.matched_jax(sys.version_info[:2])[name]
-    return stack.numbers(stack.installed(name) or "")[:3] == stack.numbers(wanted)
+    return stack.satisfies(name, f"=={wanted}.*")
 
 
 def _versions() -> dict[str, str]:

@@ -11,7 +11,7 @@ from jax.experimental.pallas import tpu as pltpu
 from flashlib.kernels.scoring import Inputs, Scoring
 from flashlib.kernels.visibility import Mask
 
-LANES = 128
+SUBLANES, LANES = 8, 128
 TILE_QUERIES = 256
 BLOCK_OVERHEAD = 96  # filling and draining the MXU costs a block about as much as this many queries
 LONGEST_CHUNK = 32768  # the first chunk loads with no work to hide behind
@@ -104,7 +104,7 @@ def is_one_block(mask: Mask, plan: Plan) -> bool:
 
 
 def round_up(n: int, unit: int) -> int:
-    return pl.cdiv(n, unit) * unit
+    return -(-n // unit) * unit
 
 
 def _least_waste(length: int, largest: int) -> int:

@@ -135,7 +135,7 @@ def _split(request: Request, chips: int, axis: int) -> Request:
     return dataclasses.replace(request, chips=chips, split_axis=axis)
 
 
-def _answer(request: Request, fresh: bool, in_detail: bool) -> recorded.Answer:
+def _answer(request: Request, fresh: bool, in_detail: bool) -> recorded.Lookup:
     if stack.has_compiler():
         answer = _with_the_compiler(request, fresh, in_detail)
     else:
@@ -145,14 +145,14 @@ def _answer(request: Request, fresh: bool, in_detail: bool) -> recorded.Answer:
     return answer
 
 
-def _with_the_compiler(request: Request, fresh: bool, in_detail: bool) -> recorded.Answer:
+def _with_the_compiler(request: Request, fresh: bool, in_detail: bool) -> recorded.Lookup:
     if not fresh and (stored := recorded.look_up(request, in_detail, trusts_index=True)).stack:
         return stored
     report = worker.ask(request)
     if _is_unavailable(report):
         # By its source alone, since tracing it may be what killed the compiler's process.
-        return recorded.by_source(request, in_detail) or recorded.Answer(report)
-    return recorded.Answer(report, is_compiled_now=True)
+        return recorded.by_source(request, in_detail) or recorded.Lookup(report)
+    return recorded.Lookup(report, is_compiled_now=True)
 
 
 def _reading(report: Report, chip: Chip, work: Work | None) -> Reading:

@@ -151,7 +151,7 @@ def test_a_peak_in_an_older_file_is_kept_and_is_not_shown_as_the_programs(tmp_pa
     old["method"] = "since this process began; may miss temporaries"
     content["rows"][1]["reading"]["device_peak"] = old
     (tmp_path / "old.json").write_text(json.dumps(content))
-    row = files.load(tmp_path / "old.json").rows[1]
+    row = files.load_results(tmp_path / "old.json").rows[1]
     assert dataclasses.asdict(row.reading.device_peak) == old
     assert "not this program's" in str(row.reading.device_peak)
     assert "not this program's" in comparison_table([row]).rows[0][-1]

@@ -40,7 +40,7 @@ def test_a_class_pools_its_files(capsys):
         ValueCheck("pallas", True, "dK", 0.5, 0.02),
     ]
     for name, results in {"a": pretend(1), "é b": pretend(1.25, checks), "c": pretend(2)}.items():
-        assert files.load(files.write(results, Path(name))) == results
+        assert files.load_results(files.write_results(results, Path(name))) == results
     Path("comparison.png").write_text("mine")
     assert main(["compare", "--load", "a", "é b", "c", str(FORMAT_1)]) == 0
     text = capsys.readouterr().out
@@ -69,25 +69,25 @@ def test_format_1_opens_whole():
         reading |= {"flops": None, "are_flops_a_bound": False}
         if reading["failure"]:
             reading["failure"]["label"] = "compiled"
-    assert json.loads(json.dumps(dataclasses.asdict(files.load(FORMAT_1)))) == written
+    assert json.loads(json.dumps(dataclasses.asdict(files.load_results(FORMAT_1)))) == written
 
 
 def test_traced_readings_come_back_as_they_were_saved():
     rows = measure.compare([Workload(32768)], ["naive", "tiled", "pallas"], using="trace")
     unsure = dataclasses.replace(rows[1].reading, are_flops_a_bound=True, note="A note.")
     rows[1] = dataclasses.replace(rows[1], reading=unsure)
-    loaded = files.load(path := save_results(rows)).rows
+    loaded = files.load_results(path := save_results(rows)).rows
     assert loaded == rows
     assert all(row.reading.is_traced for row in loaded)
     assert (loaded[0].reading.failure.label, loaded[2].reading.flops) == ("estimated", 2**42)
     path.write_text(re.sub(r'"flops": (?=\d)', '"flops": -', path.read_text()))
     with pytest.raises(ValueError, match="an impossible figure"):
-        files.load(path)
+        files.load_results(path)
 
 
 def test_the_two_sources_are_judged_apart(capsys):
-    files.write(pretend(2), Path("a"))
-    files.write(pretend(1.25, using="trace"), Path("b"))
+    files.write_results(pretend(2), Path("a"))
+    files.write_results(pretend(1.25, using="trace"), Path("b"))
     assert main(["compare", "--load", "a", "b"]) == 0
     text = capsys.readouterr().out
     assert re.search(r"pallas +forward +the schedule +2 +-50.0%", text)

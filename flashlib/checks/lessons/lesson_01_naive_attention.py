@@ -11,15 +11,13 @@ from flashlib.checks.cases import Case, Values
 from flashlib.checks.forward_model import CAUSAL, SOFTMAX, WINDOW, model_forward, windowed
 from flashlib.checks.inputs import head_cases
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.rubric import Mistake, Rubric, check_formula, check_values
+from flashlib.checks.rubric import WRONG_SCORE_SIZES, Mistake, Rubric, check_formula, check_values
 from flashlib.checks.tiled_answers import attention_rubric
 from flashlib.measure.chips import GiB
 
 lesson = Lesson(
     "01", imports=("from flashlib.naive import matmul, scores",), whole_answers=("naive_attention",)
 )
-
-BYTES: list[Mistake] = [("bytes_per_number", {"size": size}) for size in (1, 2, 8)]
 
 
 @lesson.exercise(
@@ -52,7 +50,7 @@ def check_longest_sequence(fn: Function) -> None:
         return rounding((memory / (size * copies)) ** root)
 
     mistakes: list[Mistake] = [
-        *BYTES,
+        *WRONG_SCORE_SIZES,
         *(("not_rounded_down", {"rounding": how}) for how in (float, round, math.ceil)),
         *(("heads_forgotten", {"counted": which}) for which in ("batch", "heads", "neither")),
         ("not_squared", {"root": 1}),

@@ -8,7 +8,7 @@ from flashlib.checks.cases import Case
 from flashlib.checks.forward_model import CAUSAL, CHUNKS, SOFTMAX, model_forward
 from flashlib.checks.inputs import head_cases, many_tiles
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.rubric import Mistake, Rubric, check_formula, check_values
+from flashlib.checks.rubric import WRONG_SCORE_SIZES, Mistake, Rubric, check_formula, check_values
 from flashlib.checks.tiled_answers import attention_rubric
 from flashlib.measure.chips import MiB
 
@@ -24,7 +24,6 @@ OF_CAUSAL_CHUNKS = {
         "its rows. Pad q, or treat the remainder by itself."
     ),
 }
-BYTES: list[Mistake] = [("bytes_per_number", {"size": size}) for size in (1, 2, 8)]
 
 
 @lesson.exercise(
@@ -52,7 +51,7 @@ def check_largest_chunk(fn: Function) -> None:
         return rows if whole else 2 ** (rows.bit_length() - 1)
 
     mistakes: list[Mistake] = [
-        *BYTES,
+        *WRONG_SCORE_SIZES,
         ("heads_forgotten", {"per_head": False}),
         ("not_power_of_two", {"whole": True}),
         ("off_by_one_step", {"spare": 1}),

@@ -10,14 +10,12 @@ from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Case
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.pallas_rules import Target, check_on_chip
-from flashlib.checks.rubric import Mistake, check_formula
+from flashlib.checks.rubric import WRONG_SCORE_SIZES, Mistake, check_formula
 from flashlib.checks.verdict import Diagnosis
 from flashlib.measure import CHIPS, format_bytes, shaped
 from flashlib.pallas_forward import pallas_attention
 
 lesson = Lesson("08")
-
-BYTES: list[Mistake] = [("bytes_per_number", {"size": size}) for size in (1, 2, 8)]
 
 
 @lesson.exercise(
@@ -47,7 +45,7 @@ def check_spill_length(fn: Function) -> None:
         return longest + 1 if whole else 2 ** longest.bit_length()
 
     mistakes: list[Mistake] = [
-        *BYTES,
+        *WRONG_SCORE_SIZES,
         ("heads_forgotten", {"with_batch": False}),
         ("off_by_one_step", {"spare": 0}),
         ("not_power_of_two", {"whole": True}),

@@ -4,7 +4,7 @@ from flashlib.classroom.figures.accuracy import sources_against_chips
 from flashlib.classroom.figures.bars import time_bars, waterfall
 from flashlib.classroom.figures.canvas import Picture
 from flashlib.classroom.figures.charts import Curve, lines
-from flashlib.classroom.figures.comparisons import over_length, rooflines, scores
+from flashlib.classroom.figures.comparisons import over_length, rooflines, scoreboard_bars
 from flashlib.classroom.figures.floats import float_formats, gradient_sizes, running_totals
 from flashlib.classroom.figures.hardware import calibration, chip, memory_wall, roofline, round_trip
 from flashlib.classroom.figures.models import loss_curves, real_attention
@@ -14,6 +14,8 @@ from flashlib.classroom.figures.schedules import timeline
 from flashlib.classroom.figures.score_matrix import attention_map, backward_sums, strips, tile_sweep
 from flashlib.classroom.figures.skipping import cache_reads, mask_tiles
 from flashlib.classroom.figures.softmax import merge_orders, online_steps
+
+scores = scoreboard_bars  # the name that it was released under
 
 __all__ = [
     "Curve",

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from flashlib.classroom.figures.canvas import BLUE, INK, VERMILION, Picture, canvas, picture
+from flashlib.classroom.figures.canvas import Picture, canvas, picture
 from flashlib.measure import published
+from flashlib.measure.comparison.palette import BLUE, INK, VERMILION
 
 KINDS = {
     "add": "v5e: an addition",

@@ -6,18 +6,7 @@ from collections.abc import Mapping
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from flashlib.classroom.figures.canvas import (
-    COLOURS,
-    GREEN,
-    GREY,
-    INK,
-    ORANGE,
-    VERMILION,
-    Picture,
-    canvas,
-    picture,
-    write,
-)
+from flashlib.classroom.figures.canvas import Picture, canvas, picture, write
 from flashlib.classroom.figures.sources import (
     are_from_two_devices,
     are_from_two_sources,
@@ -26,6 +15,8 @@ from flashlib.classroom.figures.sources import (
 )
 from flashlib.classroom.tables import TWO_SOURCES
 from flashlib.measure import Quantity
+from flashlib.measure.comparison.palette import GREEN, GREY, INK, ORANGE, VERMILION
+from flashlib.measure.comparison.versions import COLOURS
 
 Times = Mapping[str, Quantity | None]
 NOT_RIVALS = "This device's measured times and a TPU's estimated ones cannot be compared."

@@ -9,22 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-# Okabe and Ito's palette and two of Paul Tol's colours, all safe for colour-blind readers.
-VERMILION, ORANGE, PINK, GREEN = "#D55E00", "#E69F00", "#CC79A7", "#009E73"
-SKY, BLUE, OLIVE, WINE = "#56B4E9", "#0072B2", "#999933", "#882255"
-INK, GREY = "#222222", "#777777"
-COLOURS = {
-    "naive": VERMILION,
-    "chunked": ORANGE,
-    "online": PINK,
-    "tiled": GREEN,
-    "strip": SKY,
-    "pallas": BLUE,
-    "jax.nn": GREY,
-    "jax flash": OLIVE,
-    "jax flash tuned": WINE,
-    "flashlib": INK,
-}
+from flashlib.measure.comparison.palette import GREY, INK
+
 # Fills for diagrams: in use now, finished with, still to come.
 NOW, DONE, LATER = "#FFD27F", "#BBDDF2", "#F3F3F3"
 WIDTH = 9.0

@@ -11,11 +11,13 @@ from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from flashlib.classroom.figures.canvas import COLOURS, GREY, INK, Picture, canvas, picture
+from flashlib.classroom.figures.canvas import Picture, canvas, picture
 from flashlib.measure import format_bytes, format_seconds
+from flashlib.measure.comparison.palette import GREY, INK
+from flashlib.measure.comparison.versions import COLOURS
 
 Unit = Literal["bytes", "seconds", "share"]
-Source = Literal["measured", "compiled", "estimated", "estimated from the trace", "bound", "cited"]
+Origin = Literal["measured", "compiled", "estimated", "estimated from the trace", "bound", "cited"]
 STYLES: dict[str, tuple[Literal["-", "--", ":"], str, str]] = {  # line, marker, the key's words
     "measured": ("-", "o", "measured"),
     "compiled": ("-", "s", "compiled"),
@@ -32,7 +34,7 @@ LABEL_GAP = 0.052  # between lines' names, as a share of the panel's height
 class Curve:
     name: str
     points: Mapping[int, float]
-    source: Source
+    source: Origin
     version: str | None = None  # whose colour to take, if not `name`'s
     refused: Mapping[int, float] = dataclasses.field(default_factory=dict)  # bytes wanted in vain
 

@@ -10,8 +10,8 @@ from typing import Literal, cast
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from flashlib.classroom.figures.canvas import COLOURS, GREY, INK, Picture, canvas, picture, write
-from flashlib.classroom.figures.charts import Curve, Source, Unit, draw_curves, unit_ticks
+from flashlib.classroom.figures.canvas import Picture, canvas, picture, write
+from flashlib.classroom.figures.charts import Curve, Origin, Unit, draw_curves, unit_ticks
 from flashlib.classroom.figures.hardware import draw_roof
 from flashlib.classroom.figures.sources import (
     origin_of_verdict,
@@ -21,7 +21,7 @@ from flashlib.classroom.figures.sources import (
 )
 from flashlib.classroom.tables import (
     TWO_SOURCES,
-    describe,
+    caption_of,
     device_of,
     from_the_trace,
     mixes_devices,
@@ -29,6 +29,8 @@ from flashlib.classroom.tables import (
 from flashlib.measure import CHIPS, Quantity, Reading, Row, Workload, format_bytes
 from flashlib.measure.chips import chip_of, find_chip
 from flashlib.measure.comparison.comparing import mixes_sources
+from flashlib.measure.comparison.palette import GREY, INK
+from flashlib.measure.comparison.versions import COLOURS
 
 Metric = Literal["footprint", "traffic", "time"]
 NAMES = {"footprint": "HBM footprint", "traffic": "HBM traffic", "time": "time"}
@@ -80,7 +82,7 @@ def _subtitle(rows: Sequence[Row], *more: str) -> str:
     if len({row.version for row in rows if not row.reading.is_priced}) > MOST_NAMED:
         unknown = "some lengths of several versions"
     lines = [
-        describe(rows),
+        caption_of(rows),
         which_device(rows),
         from_the_trace(rows),
         f"Left out where not priced: {unknown}" if unknown else "",
@@ -150,12 +152,12 @@ def _unit(metric: Metric) -> Unit:
 
 
 def _curves(rows: Sequence[Row], metric: Metric, suffix: str = "") -> list[Curve]:
-    points: dict[Source, dict[int, float]] = {}
+    points: dict[Origin, dict[int, float]] = {}
     refused = {}
     for row in rows:
         for reading in filter(None, (row.reading, row.reading.estimate)):
             if figure := getattr(reading, metric):
-                source = cast(Source, "bound" if figure.is_bound else figure.origin)
+                source = cast(Origin, "bound" if figure.is_bound else figure.origin)
                 points.setdefault(source, {}).setdefault(row.workload.length, figure.value)
         failure = row.reading.failure
         if metric == "footprint" and failure and failure.kind == "HBM" and failure.wanted:
@@ -190,7 +192,8 @@ def rooflines(title: str, rows: Sequence[Row], chip: str = "v5e") -> Picture:
     for row in rows:
         time, traffic, flops = row.reading.time, row.reading.traffic, row.workload.least.flops
         if time and traffic:
-            label = f"{row.version} ({'at best, ' * time.is_bound}{time.origin})"
+            origin = f"at best, {time.origin}" if time.is_bound else time.origin
+            label = f"{row.version} ({origin})"
             marker, size = "v" if time.is_bound else "o", 19 - 1.7 * len(handles)
             colour = COLOURS[row.version]
             speed = flops / time.value / 1e12
@@ -229,7 +232,7 @@ def _no_roof(rows: Sequence[Row]) -> Picture:
     return picture(figure, cause)
 
 
-def scores(rows: Sequence[Row], long_rows: Sequence[Row]) -> Picture:
+def scoreboard_bars(rows: Sequence[Row], long_rows: Sequence[Row]) -> Picture:
     """The scoreboard: the footprint at two lengths, and the time at the shorter."""
     title = _findings(rows, long_rows)
     figure, panels = canvas(f"Scoreboard: {title}", 1.7 + 0.36 * len(rows), (1, 1, 1), sharey=True)

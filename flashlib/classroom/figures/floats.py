@@ -7,12 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from flashlib.classroom.figures.canvas import (
-    BLUE,
     DONE,
-    GREY,
     LATER,
     NOW,
-    VERMILION,
     Picture,
     box,
     canvas,
@@ -20,6 +17,7 @@ from flashlib.classroom.figures.canvas import (
     picture,
     write,
 )
+from flashlib.measure.comparison.palette import BLUE, GREY, VERMILION
 
 FORMATS = {"f32": jnp.float32, "bf16": jnp.bfloat16, "fp16": jnp.float16}
 

@@ -7,13 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
 from flashlib.classroom.figures.canvas import (
-    BLUE,
     DONE,
-    GREY,
-    INK,
     LATER,
     NOW,
-    VERMILION,
     Picture,
     arrow,
     box,
@@ -25,6 +21,7 @@ from flashlib.classroom.figures.canvas import (
 from flashlib.classroom.figures.charts import count_ticks, unit_ticks
 from flashlib.measure import LENGTHS, Workload, format_bytes, published
 from flashlib.measure.chips import Chip, find_chip
+from flashlib.measure.comparison.palette import BLUE, GREY, INK, VERMILION
 
 
 def chip(name: str = "v5e") -> Picture:
@@ -153,7 +150,8 @@ def memory_wall(length: int, heads: int = 8, chip: str = "v5e") -> Picture:
         f"At N = {length:,} the scores take {format_bytes(now.score_bytes)}, and {verdict}", 4
     )
     panel.set(xscale="log", yscale="log", ylim=(2**18, 2**42), xlabel="sequence length N (tokens)")
-    panel.set_ylabel(f"size for {heads} head{'s' * (heads > 1)} (estimated)")
+    noun = "heads" if heads > 1 else "head"
+    panel.set_ylabel(f"size for {heads} {noun} (estimated)")
     for size, name, fill in ((spec.hbm_bytes, "HBM", DONE), (spec.vmem_bytes, "VMEM", NOW)):
         panel.axhspan(2**18, size, color=fill, alpha=0.5, linewidth=0)
         write(panel, 1.6e5, size / 1.9, f"{chip} {name}: {format_bytes(size)}", ha="right")

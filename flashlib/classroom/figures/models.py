@@ -5,17 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from flashlib.classroom.figures.canvas import (
-    BLUE,
-    COLOURS,
-    GREY,
-    INK,
-    SKY,
-    VERMILION,
-    Picture,
-    canvas,
-    picture,
-)
+from flashlib.classroom.figures.canvas import Picture, canvas, picture
+from flashlib.measure.comparison.palette import BLUE, GREY, INK, SKY, VERMILION
+from flashlib.measure.comparison.versions import COLOURS
 from flashlib.reference import exact_softmax
 
 

@@ -9,13 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
 from flashlib.classroom.figures.canvas import (
-    BLUE,
     DONE,
-    GREY,
-    INK,
     LATER,
     NOW,
-    VERMILION,
     Picture,
     box,
     canvas,
@@ -28,6 +24,7 @@ from flashlib.classroom.tables import caveat
 from flashlib.measure import Reading, format_bytes
 from flashlib.measure.chips import MiB, chip_of, find_chip
 from flashlib.measure.comparison.comparing import mixes_sources
+from flashlib.measure.comparison.palette import BLUE, GREY, INK, VERMILION
 
 MATMUL_GRID = (2, 2, 3)
 PIPELINE_STEPS = 6
@@ -67,7 +64,7 @@ def block_map(count: int) -> Picture:
     write(panel, 8.1, -0.4, "total (scratch)", fontweight="bold")
     box(panel, 7.3, 0.2, 1.6, 1.6, NOW, f"{step + 1} of {inner}\nproducts")
     write(panel, 6.65, 1, "→", fontsize=16)
-    write(panel, 9.55, 1, "→" * (step == inner - 1), fontsize=16)
+    write(panel, 9.55, 1, "→" if step == inner - 1 else "", fontsize=16)
     write(panel, 12.2, 2.7, "yellow: in VMEM now; blue: finished", ha="right", color=GREY)
     return picture(
         figure, "Three matrices cut into blocks, with the block that each index map picks lit."

@@ -5,12 +5,9 @@ from typing import Any
 import numpy as np
 
 from flashlib.classroom.figures.canvas import (
-    BLUE,
     DONE,
-    GREY,
     LATER,
     NOW,
-    VERMILION,
     Picture,
     arrow,
     box,
@@ -19,42 +16,43 @@ from flashlib.classroom.figures.canvas import (
     picture,
     write,
 )
+from flashlib.measure.comparison.palette import BLUE, GREY, VERMILION
 
-CHIPS = 4
+RING_SIZE = 4
 
 
 def ring_step(step: int) -> Picture:
     """Four chips at one step, beside the squares of scores that they have covered."""
     figure, (ring, squares) = canvas(
-        f"At step {step}, chip c holds the keys that began on chip (c − {step}) mod {CHIPS}",
+        f"At step {step}, chip c holds the keys that began on chip (c − {step}) mod {RING_SIZE}",
         3.9,
         (1.25, 1),
     )
     drawing(ring, (-0.2, 5.7), (-0.3, 4.3))
     corners = np.array([(0, 0), (3.5, 0), (3.5, 2.6), (0, 2.6)])
     for chip, (x, y) in enumerate(corners):
-        source = (chip - step) % CHIPS
+        source = (chip - step) % RING_SIZE
         box(ring, x, y, 2, 1.4, "white")
         write(ring, x + 1, y + 0.27, f"chip {chip}", fontweight="bold")
         box(ring, x + 0.1, y + 0.6, 0.7, 0.65, DONE, f"$Q_{chip}$")
         box(ring, x + 0.9, y + 0.6, 1, 0.65, NOW, f"$K_{source}, V_{source}$")
-        way = np.sign(corners[(chip + 1) % CHIPS] - (x, y)) * (1.1, 0.8)
+        way = np.sign(corners[(chip + 1) % RING_SIZE] - (x, y)) * (1.1, 0.8)
         middle = np.array([1, 0.7])
         arrow(
             ring,
             tuple(corners[chip] + middle + way),
-            tuple(corners[(chip + 1) % CHIPS] + middle - way),
+            tuple(corners[(chip + 1) % RING_SIZE] + middle - way),
         )
     write(ring, 2.75, 2, "K and V move on;\nQ stays", color=GREY)
-    drawing(squares, (-1.2, CHIPS + 0.1), (-0.6, CHIPS + 0.6))
-    for chip in range(CHIPS):
+    drawing(squares, (-1.2, RING_SIZE + 0.1), (-0.6, RING_SIZE + 0.6))
+    for chip in range(RING_SIZE):
         write(squares, -0.1, chip + 0.5, f"chip {chip}", ha="right")
         write(squares, chip + 0.5, -0.25, f"$K_{chip}$")
-        for source in range(CHIPS):
-            when = (chip - source) % CHIPS
+        for source in range(RING_SIZE):
+            when = (chip - source) % RING_SIZE
             fill = NOW if when == step else DONE if when < step else LATER
             box(squares, source, chip, 1, 1, fill, str(when))
-    write(squares, CHIPS / 2, CHIPS + 0.35, "the scores, numbered by step", color=GREY)
+    write(squares, RING_SIZE / 2, RING_SIZE + 0.35, "the scores, numbered by step", color=GREY)
     return picture(figure, "Four chips in a ring, and the square of scores that each works on.")
 
 

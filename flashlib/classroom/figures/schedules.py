@@ -4,20 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from flashlib.classroom.figures.canvas import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    PINK,
-    SKY,
-    Picture,
-    canvas,
-    picture,
-    write,
-)
+from flashlib.classroom.figures.canvas import Picture, canvas, picture, write
 from flashlib.classroom.figures.sources import warn_of_two_sources
 from flashlib.measure import Activity
+from flashlib.measure.comparison.palette import BLUE, GREEN, GREY, ORANGE, PINK, SKY
 
 
 def timeline(title: str, kernels: Mapping[str, Activity], seconds: float = 1) -> Picture:

@@ -8,12 +8,9 @@ from jaxtyping import ArrayLike, Float
 from matplotlib.axes import Axes
 
 from flashlib.classroom.figures.canvas import (
-    BLUE,
     DONE,
-    GREY,
     LATER,
     NOW,
-    VERMILION,
     Picture,
     arrow,
     box,
@@ -22,6 +19,7 @@ from flashlib.classroom.figures.canvas import (
     picture,
     write,
 )
+from flashlib.measure.comparison.palette import BLUE, GREY, VERMILION
 
 TILES = 4
 
@@ -125,7 +123,7 @@ def tile_sweep(step: int, is_causal: bool = False) -> Picture:
                 1,
                 1,
                 _progress(row * TILES + column, step),
-                "masked\nin part" * (is_causal and row == column),
+                "masked\nin part" if is_causal and row == column else "",
             )
     box(panel, j, i, 1, 1, "none", edgecolor=VERMILION, linewidth=2.5)
 
@@ -140,8 +138,11 @@ def tile_sweep(step: int, is_causal: bool = False) -> Picture:
     for x, width, name in ((6.1, 0.35, "m"), (6.55, 0.35, "ℓ"), (7.0, 0.6, "Õ")):
         box(panel, x, 0.6, width, 1, NOW, name)
     merged = min(j, i) + 1 if is_causal else j + 1
-    story = f"the state of query tile {i}:\n{merged} key tile{'s' * (merged > 1)} merged"
-    write(panel, 7.9, 1.1, story + f";\nnow finish, and write $O_{i}$" * is_last, ha="left")
+    noun = "tiles" if merged > 1 else "tile"
+    story = f"the state of query tile {i}:\n{merged} key {noun} merged"
+    if is_last:
+        story += f";\nnow finish, and write $O_{i}$"
+    write(panel, 7.9, 1.1, story, ha="left")
     _legend(panel, 5.8, 2.5, {"in use now": NOW, "computed earlier": DONE, "waiting": LATER})
     if is_causal:
         _legend(panel, 9.2, 2.5, {"skipped": "white"})

@@ -7,18 +7,8 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
-from flashlib.classroom.figures.canvas import (
-    BLUE,
-    DONE,
-    GREY,
-    LATER,
-    NOW,
-    Picture,
-    box,
-    canvas,
-    picture,
-    write,
-)
+from flashlib.classroom.figures.canvas import DONE, LATER, NOW, Picture, box, canvas, picture, write
+from flashlib.measure.comparison.palette import BLUE, GREY
 
 KINDS = {"empty: skip it": LATER, "partial: mask it": NOW, "full: just compute it": DONE}
 

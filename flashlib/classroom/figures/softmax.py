@@ -4,13 +4,9 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from flashlib.classroom.figures.canvas import (
-    BLUE,
     DONE,
-    GREY,
-    INK,
     LATER,
     NOW,
-    VERMILION,
     Picture,
     arrow,
     box,
@@ -19,6 +15,7 @@ from flashlib.classroom.figures.canvas import (
     picture,
     write,
 )
+from flashlib.measure.comparison.palette import BLUE, GREY, INK, VERMILION
 
 
 def online_steps(

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from matplotlib.figure import Figure
 
-from flashlib.classroom.figures.canvas import VERMILION
 from flashlib.classroom.tables import TWO_DEVICES, TWO_SOURCES, device_of, mixes_devices
 from flashlib.measure import Quantity, Reading, Row
 from flashlib.measure.comparison.comparing import mixes_sources
+from flashlib.measure.comparison.palette import VERMILION
 from flashlib.measure.reading import TRACE
 
 

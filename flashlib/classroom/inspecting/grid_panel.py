@@ -8,20 +8,10 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
-from flashlib.classroom.figures.canvas import (
-    GREEN,
-    GREY,
-    INK,
-    LATER,
-    NOW,
-    SKY,
-    VERMILION,
-    WIDTH,
-    box,
-    write,
-)
+from flashlib.classroom.figures.canvas import LATER, NOW, WIDTH, box, write
 from flashlib.classroom.inspecting.scan import Blocks, Corner, Effort, Scan
 from flashlib.measure import format_bytes
+from flashlib.measure.comparison.palette import GREEN, GREY, INK, SKY, VERMILION
 from flashlib.measure.trace.kernel import Window
 
 # All lengths are in inches.
@@ -144,7 +134,7 @@ def _grid(sheet: Axes, x: float, y: float, scan: Scan, step: int) -> None:
     corner = x + wide * here[1], y + tall * here[0]
     box(sheet, *corner, wide, tall, "none", edgecolor=INK, linewidth=2.2, zorder=3)
     for line, effort in enumerate(np.unique(cells)[-3:]):
-        key(sheet, x, y + SIDE + 0.14 + LINE * line, *EFFORTS[effort][:2])
+        legend_entry(sheet, x, y + SIDE + 0.14 + LINE * line, *EFFORTS[effort][:2])
 
 
 def _array(sheet: Axes, x: float, y: float, width: float, blocks: Blocks) -> None:
@@ -179,7 +169,7 @@ def _array(sheet: Axes, x: float, y: float, width: float, blocks: Blocks) -> Non
             left += x + pitch * pages.index(_page(window, corner))
             box(sheet, left, y + top, across, down, fill, edgecolor=INK, linewidth=0.6, zorder=3)
     for line, (fill, text) in enumerate(states):
-        key(sheet, x, y + SIDE + 0.14 + LINE * line, fill, text, width)
+        legend_entry(sheet, x, y + SIDE + 0.14 + LINE * line, fill, text, width)
 
 
 def _page_counts(window: Window) -> list[int]:
@@ -242,7 +232,9 @@ def _times(sizes: Any) -> str:
     return " × ".join(map(str, sizes)) or "1"
 
 
-def key(sheet: Axes, x: float, y: float, fill: str, text: str, width: float = WIDTH) -> None:
+def legend_entry(
+    sheet: Axes, x: float, y: float, fill: str, text: str, width: float = WIDTH
+) -> None:
     if fill:
         box(sheet, x, y - 0.055, 0.11, 0.11, fill, linewidth=0.5)
     size = min(SMALL["fontsize"], 135 * (width - 0.2) / len(text))

@@ -8,20 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from flashlib.classroom.figures.canvas import (
-    BLUE,
     DONE,
-    GREEN,
-    GREY,
-    INK,
     LATER,
     NOW,
-    OLIVE,
-    ORANGE,
-    PINK,
-    SKY,
-    VERMILION,
     WIDTH,
-    WINE,
     Picture,
     box,
     canvas,
@@ -31,9 +21,21 @@ from flashlib.classroom.figures.canvas import (
 )
 from flashlib.classroom.inspecting import grid_panel
 from flashlib.classroom.inspecting.bottleneck import Bottleneck
-from flashlib.classroom.inspecting.grid_panel import MARGIN, SMALL, key, shortened
+from flashlib.classroom.inspecting.grid_panel import MARGIN, SMALL, legend_entry, shortened
 from flashlib.classroom.inspecting.scan import Scan
 from flashlib.measure import format_bytes, format_seconds
+from flashlib.measure.comparison.palette import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    OLIVE,
+    ORANGE,
+    PINK,
+    SKY,
+    VERMILION,
+    WINE,
+)
 from flashlib.measure.trace.cores import CROSS_LANE, EXP, LOAD, MXU, STORE, VECTOR
 from flashlib.measure.trace.slices import DMA
 from flashlib.measure.trace.vmem import Vmem
@@ -127,7 +129,7 @@ def _vmem(sheet: Axes, y: float, vmem: Vmem) -> None:
     write(sheet, limit, y + 0.52, "allowed", ha=side, color=colour, **SMALL)
     for column, (kind, (label, fill)) in enumerate(KINDS.items()):
         size = sum(part.size * part.buffers for part in vmem.parts if part.kind == kind)
-        key(sheet, MARGIN + 2.1 * column, y + 0.69, fill, f"{label}: {format_bytes(size)}")
+        legend_entry(sheet, MARGIN + 2.1 * column, y + 0.69, fill, f"{label}: {format_bytes(size)}")
 
 
 def _time_heading(scan: Scan) -> str:

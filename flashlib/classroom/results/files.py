@@ -51,10 +51,10 @@ def save_results(rows: Sequence[Row], path: str | Path = "flashlib-results.json"
         print(f"The values of {check.version}, {mask}: {check.verdict}")
     if results.values and not troubled:
         print(f"Every version's values were right on {results.chip} (measured).")
-    return write(results, Path(path))
+    return write_results(results, Path(path))
 
 
-def write(results: Results, path: Path) -> Path:
+def write_results(results: Results, path: Path) -> Path:
     return write_beside(path, json.dumps(dataclasses.asdict(results), indent=1).encode())
 
 
@@ -63,7 +63,7 @@ def write_beside(path: Path, content: bytes) -> Path:
     return next(name for name in itertools.chain([path], numbered) if write_new(name, content))
 
 
-def load(path: Path) -> Results:
+def load_results(path: Path) -> Results:
     import pydantic  # only here, since a notebook that saves results need not have it
 
     cure = "ask for the file again, as `flashlib compare --json` or lesson 08 wrote it"

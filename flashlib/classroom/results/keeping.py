@@ -32,7 +32,7 @@ class GrowingFile:
             if self.is_ours:
                 _replace(self.path, json.dumps(dataclasses.asdict(results), indent=1).encode())
             else:
-                self.path, self.is_ours = files.write(results, self.path), True
+                self.path, self.is_ours = files.write_results(results, self.path), True
             self.trouble = ""
         except OSError as error:
             if not self.trouble:
@@ -73,7 +73,7 @@ def resumed(path: Path, device_kind: str) -> GrowingFile:
 
 def _earlier(path: Path, here: Results) -> Results:
     try:
-        found = files.load(path)
+        found = files.load_results(path)
     except (ValueError, OSError) as error:
         raise ValueError("it holds no results that can be read") from error
     if found.chip != here.chip:

@@ -9,8 +9,8 @@ from flashlib.classroom.results import keeping
 from flashlib.host import system
 from flashlib.measure import Failure, Reading, Row, Workload
 from flashlib.measure.comparison.budget import Program, measure_within
-from flashlib.measure.comparison.comparing import COMPARED, with_one_source
-from flashlib.measure.comparison.versions import find_version
+from flashlib.measure.comparison.comparing import with_one_source
+from flashlib.measure.comparison.versions import COMPARED, find_version
 from flashlib.measure.waiting import stopwatch
 
 NOT_MEASURED = Failure("unavailable", "It was not measured: the sweep had no time for it.")

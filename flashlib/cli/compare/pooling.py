@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from flashlib.classroom.figures.comparisons import pooled
-from flashlib.classroom.results.files import Results, load, write_beside
+from flashlib.classroom.results.files import Results, load_results, write_beside
 from flashlib.classroom.tables import Table, terminal
 from flashlib.measure import Row
 
@@ -17,7 +17,7 @@ def pool(paths: Sequence[Path], picture: Path) -> int:
     files, status = {}, 0
     for path in dict.fromkeys(paths):
         try:
-            files[str(path)] = load(path)
+            files[str(path)] = load_results(path)
         except (ValueError, OSError) as error:
             print(f"flashlib compare: {error}", file=sys.stderr)
             status = 2
@@ -77,8 +77,11 @@ def verdicts(files: Mapping[str, Results]) -> Table | str:
         right = [
             c.version for c in results.values if c.version not in {t.version for t in troubled}
         ]
-        lines += [[name, ", ".join(dict.fromkeys(right)), "right"]] * bool(right)
-        lines += [[name, c.version + ", causal" * c.is_causal, c.verdict] for c in troubled]
+        if right:
+            lines.append([name, ", ".join(dict.fromkeys(right)), "right"])
+        for check in troubled:
+            version = f"{check.version}, causal" if check.is_causal else check.version
+            lines.append([name, version, check.verdict])
     if not lines:
         return "No values were checked, since no device was attached."
     caption = "Outputs and gradients on the chip, against float64 (measured)."

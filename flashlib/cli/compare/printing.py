@@ -9,7 +9,8 @@ from flashlib.classroom.results import files, keeping
 from flashlib.classroom.tables import comparison_table, terminal
 from flashlib.cli.compare import pooling
 from flashlib.measure.chips import find_chip
-from flashlib.measure.comparison.comparing import COMPARED, sweep, with_one_source
+from flashlib.measure.comparison.comparing import sweep, with_one_source
+from flashlib.measure.comparison.versions import COMPARED
 from flashlib.measure.estimating import Source
 from flashlib.measure.waiting import counted
 
@@ -51,7 +52,7 @@ def print_comparison(
             raise OSError(f"{file.path} cannot be written ({file.trouble}); name another --json")
         print(f"Saved in {file.path}.")
     elif path:
-        print(f"Saved in {files.write(results, path)}.")
+        print(f"Saved in {files.write_results(results, path)}.")
 
 
 def _measure_in_turn(

@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from flashlib.checks import catalogue
+from flashlib.checks.catalogue import exercises
 from flashlib.cli.grade.submission import NotANotebook, find_notebooks, read_code
 from flashlib.cli.grade.supervisor import Limits, mark
 
-HEADER = ["file", *catalogue.exercises()]
+HEADER = ["file", *exercises()]
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -25,9 +25,9 @@ def grade(paths: Sequence[Path], table: Path | None, limits: Limits) -> None:
         try:
             verdicts = mark(read_code(path), limits)
         except NotANotebook as error:
-            verdicts = dict.fromkeys(catalogue.exercises(), f"failed: {error}")
+            verdicts = dict.fromkeys(exercises(), f"failed: {error}")
         print(_summary(name, verdicts), flush=True)
-        as_text = "'" * name.lstrip(" ").startswith(_STARTS_A_FORMULA) + name
+        as_text = f"'{name}" if name.lstrip(" ").startswith(_STARTS_A_FORMULA) else name
         rows.append([as_text, *(" ".join(verdict.split()) for verdict in verdicts.values())])
     if table:
         with table.open("w", newline="", encoding="utf-8-sig") as file:  # Excel needs the BOM
@@ -43,7 +43,7 @@ def _check_destination(table: Path) -> None:
     if table.is_file() and table.stat().st_size:
         with table.open(encoding="utf-8-sig", errors="replace") as file:
             first, *columns = file.readline(10_000).strip().split(",")
-        if first != "file" or not columns or not set(columns) <= set(catalogue.exercises()):
+        if first != "file" or not columns or not set(columns) <= set(exercises()):
             raise FileExistsError(f"{table} holds something else; name a new file for --csv")
     table.open("a").close()  # so that a file that cannot be written costs no marking
 
@@ -53,13 +53,9 @@ def _summary(name: str, verdicts: dict[str, str]) -> str:
     if len(set(verdicts.values())) == 1 and "passed" not in verdicts.values():
         return f"{name}: {next(iter(verdicts.values()))}"
     lessons = {
-        catalogue.exercises()[n].lesson
-        for n, verdict in verdicts.items()
-        if verdict != "not attempted"
+        exercises()[n].lesson for n, verdict in verdicts.items() if verdict != "not attempted"
     }
-    shown = {
-        n: verdict for n, verdict in verdicts.items() if catalogue.exercises()[n].lesson in lessons
-    }
+    shown = {n: verdict for n, verdict in verdicts.items() if exercises()[n].lesson in lessons}
     lines = [textwrap.indent(f"{n}: {verdict}", "    ")[2:] for n, verdict in shown.items()]
     return "\n".join(
         [f"{name}: {list(shown.values()).count('passed')} of {len(shown)} passed", *lines]

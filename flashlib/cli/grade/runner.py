@@ -18,7 +18,7 @@ from unittest import mock
 from IPython.core.inputtransformer2 import TransformerManager
 
 import flashlib
-from flashlib.checks import catalogue
+from flashlib.checks.catalogue import exercises, lessons
 from flashlib.checks.checking import examine
 from flashlib.checks.verdict import CheckFailed
 
@@ -77,7 +77,7 @@ class Runner:
 
     def run(self, cells: list[str]) -> None:
         self.namespace = dict(self.namespace)  # so that a later part rebinds no name of this one's
-        taught = [line for lesson in catalogue.lessons() for line in lesson.imports]
+        taught = [line for lesson in lessons() for line in lesson.imports]
         exec("\n".join([LIBRARIES, *taught]), self.namespace)
         statements = [s for s in self.statements(cells) if not s.is_stub]
         self.cells_run += len(cells)
@@ -100,7 +100,7 @@ class Runner:
             self.troubles |= dict.fromkeys(statement.binds, f"{statement.place} raises {error!r}")
             return error
         # A name that is only imported is the lesson's function, and no answer.
-        for name in statement.binds & catalogue.exercises().keys() & self.namespace.keys():
+        for name in statement.binds & exercises().keys() & self.namespace.keys():
             self.answers[name] = self.namespace[name]
         return None
 
@@ -126,7 +126,7 @@ class Runner:
         return f"{message}\nThat is because {cause}" if cause else message
 
 
-def main(folder: Path) -> None:
+def run_job(folder: Path) -> None:
     job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
     with (folder / "log.jsonl").open("w", encoding="utf-8") as log:
 
@@ -143,4 +143,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    run_job(Path(sys.argv[1]))

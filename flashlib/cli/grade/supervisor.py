@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from flashlib.checks import catalogue
+from flashlib.checks.catalogue import exercises
 from flashlib.host import system
 
 MOST_RESTARTS = 8
@@ -39,17 +39,17 @@ def mark(parts: list[list[str]], limits: Limits) -> dict[str, str]:
         job = {
             "parts": parts,
             "skipped": skipped,
-            "exercises": [n for n in catalogue.exercises() if n not in verdicts],
+            "exercises": [n for n in exercises() if n not in verdicts],
         }
         entries, reason = _run_once(job, limits)
         verdicts |= {entry["exercise"]: entry["verdict"] for entry in entries if "verdict" in entry}
         steps = [entry["step"] for entry in entries if "step" in entry]
-        if len(verdicts) == len(catalogue.exercises()) or not steps:
+        if len(verdicts) == len(exercises()) or not steps:
             break
         skipped[steps[-1]] = reason
     return {
         name: verdicts.get(name, f"failed: not reached, since the notebook {reason}")
-        for name in catalogue.exercises()
+        for name in exercises()
     }
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import nbval  # type: ignore[import-untyped]  # noqa: F401
 import pytest
 
-from flashlib.checks import catalogue
+from flashlib.checks.catalogue import exercises
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -59,14 +59,14 @@ def progress(folder: Path) -> int:
     ]
     with contextlib.redirect_stdout(io.StringIO()):
         pytest.main([*options, str(folder)], plugins=[tally])
-    left = {name: tally.outcomes.get(name, "No cell checks it.") for name in catalogue.exercises()}
+    left = {name: tally.outcomes.get(name, "No cell checks it.") for name in exercises()}
     left = {name: outcome for name, outcome in left.items() if outcome != "passed"}
     for name, outcome in left.items():
         words = "not attempted" if outcome.startswith("Not attempted") else outcome
-        print(f"{catalogue.exercises()[name].lesson} {name}: {words}")
+        print(f"{exercises()[name].lesson} {name}: {words}")
     print(
         *tally.troubles,
-        f"{len(catalogue.exercises()) - len(left)} passed, {len(left)} left",
+        f"{len(exercises()) - len(left)} passed, {len(left)} left",
         sep="\n",
     )
     return int(bool(left))

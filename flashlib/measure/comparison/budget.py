@@ -33,10 +33,10 @@ class Program(NamedTuple):
         return Program(self.version, dataclasses.replace(self.workload, length=1))
 
 
-Known = Mapping[Program, Reading]
+Readings = Mapping[Program, Reading]
 
 
-def measure_within(seconds: float, programs: Sequence[Program], known: Known) -> Iterator[Row]:
+def measure_within(seconds: float, programs: Sequence[Program], known: Readings) -> Iterator[Row]:
     """Price each program that `known` has no result for, if it is predicted to end in time."""
     known, deadline = dict(known), time.perf_counter() + seconds
     overheads: list[float] = []  # tracing, compiling, and the estimate that goes with a measurement
@@ -52,7 +52,7 @@ def measure_within(seconds: float, programs: Sequence[Program], known: Known) ->
         yield row
 
 
-def _in_turn(programs: Sequence[Program], known: Known) -> Iterator[Program]:
+def _in_turn(programs: Sequence[Program], known: Readings) -> Iterator[Program]:
     """`known` grows meanwhile. One cross on a line says enough, so any further ones come last."""
     lengths = sorted({program.workload.length for program in programs})
     versions = list(dict.fromkeys([*RIVALS, *(program.version for program in programs)]))
@@ -86,7 +86,7 @@ def _is_settled(reading: Reading) -> bool:
     return not reading.failure or reading.failure.kind in ("HBM", "VMEM")
 
 
-def _is_past_a_cross(program: Program, known: Known) -> bool:
+def _is_past_a_cross(program: Program, known: Readings) -> bool:
     return any(
         other.line == program.line and other.workload.length < program.workload.length
         for other, reading in known.items()
@@ -94,7 +94,7 @@ def _is_past_a_cross(program: Program, known: Known) -> bool:
     )
 
 
-def _predicted_calls(program: Program, known: Known) -> float:
+def _predicted_calls(program: Program, known: Readings) -> float:
     """The seconds that its timed calls will take, from the nearest length on its line, by N²."""
     if _is_past_a_cross(program, known):
         return 0

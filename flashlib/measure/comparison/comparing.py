@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 
 from flashlib.measure.chips import chip_of, find_chip
-from flashlib.measure.comparison.versions import VERSIONS, find_version
+from flashlib.measure.comparison.versions import COMPARED, find_version
 from flashlib.measure.comparison.workload import Workload
 from flashlib.measure.device.timing import accelerator
 from flashlib.measure.estimating import Source, check_source, estimate
@@ -16,7 +16,6 @@ from flashlib.measure.reading import Failure, Quantity, Reading
 from flashlib.measure.waiting import counted
 
 LENGTHS = tuple(512 * 2**n for n in range(9))
-COMPARED = tuple(name for name in VERSIONS if name not in ("online", "strip"))  # stepping stones
 Priced = TypeVar("Priced")
 
 

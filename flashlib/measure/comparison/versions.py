@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from flashlib.api import attention
 from flashlib.chunked import chunked_attention
-from flashlib.measure.comparison import workload
+from flashlib.measure.comparison import palette, workload
 from flashlib.measure.comparison.workload import Workload
 from flashlib.measure.reading import Work
 from flashlib.naive import naive_attention
@@ -23,22 +23,22 @@ from flashlib.recompute import recompute_attention
 from flashlib.tiled import tiled_attention
 
 Heads = Float[Array, "batch heads seq dim"]
-Function = Callable[..., Any]
+AnyAttention = Callable[..., Any]
 
 
-def every_head(fn: Function, *qkv: Heads, **options: Any) -> Heads:
+def every_head(fn: AnyAttention, *qkv: Heads, **options: Any) -> Heads:
     return jax.vmap(jax.vmap(functools.partial(fn, **options)))(*qkv)
 
 
-def sequence_first(fn: Function, *qkv: Heads, **options: Any) -> Heads:
+def sequence_first(fn: AnyAttention, *qkv: Heads, **options: Any) -> Heads:
     return fn(*(x.swapaxes(1, 2) for x in qkv), **options).swapaxes(1, 2)
 
 
-def as_it_is(fn: Function, *qkv: Heads, **options: Any) -> Heads:
+def as_it_is(fn: AnyAttention, *qkv: Heads, **options: Any) -> Heads:
     return fn(*qkv, **options)
 
 
-def with_gradients(fn: Function, q: Heads, k: Heads, v: Heads, d_out: Heads) -> Any:
+def with_gradients(fn: AnyAttention, q: Heads, k: Heads, v: Heads, d_out: Heads) -> Any:
     out, pullback = jax.vjp(fn, q, k, v)
     return out, pullback(d_out)
 
@@ -60,15 +60,18 @@ def jax_kernel(q: Heads, k: Heads, v: Heads, is_causal: bool, block: int | None 
 
 @dataclasses.dataclass(frozen=True)
 class Version:
-    fn: Function
-    adapter: Function = every_head
+    fn: AnyAttention
+    adapter: AnyAttention = every_head
     block_arguments: tuple[str, ...] = ()  # each is given the workload's block size
     fixed: tuple[tuple[str, Any], ...] = ()
     work: Callable[[Workload], Work] | None = None  # plain JAX has a formula; a kernel is replayed
-    differentiable: Function | None = None  # stands in for `fn` where gradients are wanted
+    differentiable: AnyAttention | None = None  # stands in for `fn` where gradients are wanted
     vmem_mib: int | None = None
+    colour: str = palette.GREY  # in every figure
+    lesson: str | None = None  # the one that builds it, and puts it on the scoreboard
+    is_stepping_stone: bool = False  # to a later version, so only a forward scoreboard shows it
 
-    def program(self, w: Workload, fn: Function | None = None) -> Function:
+    def program(self, w: Workload, fn: AnyAttention | None = None) -> AnyAttention:
         """A function of `w.arguments`. `fn` replaces the package's function with the learner's."""
         fn = fn or (self.differentiable if w.gradients else None) or self.fn
         options = dict.fromkeys(self.block_arguments, w.block) | dict(self.fixed)
@@ -76,30 +79,60 @@ class Version:
         return functools.partial(with_gradients, forward) if w.gradients else forward
 
 
+# Every table and figure has them in this order.
 VERSIONS = {
-    "naive": Version(naive_attention, work=workload.naive_work),
-    "chunked": Version(
-        chunked_attention, block_arguments=("chunk_size",), work=workload.chunked_work
+    "naive": Version(
+        naive_attention, work=workload.naive_work, colour=palette.VERMILION, lesson="01"
     ),
-    "online": Version(online_attention, block_arguments=("block_size",), work=workload.online_work),
+    "chunked": Version(
+        chunked_attention,
+        block_arguments=("chunk_size",),
+        work=workload.chunked_work,
+        colour=palette.ORANGE,
+        lesson="02",
+    ),
+    "online": Version(
+        online_attention,
+        block_arguments=("block_size",),
+        work=workload.online_work,
+        colour=palette.PINK,
+        lesson="03",
+        is_stepping_stone=True,
+    ),
     "tiled": Version(
         tiled_attention,
         block_arguments=("block_size",),
         work=workload.tiled_work,
         differentiable=recompute_attention,
+        colour=palette.GREEN,
+        lesson="04",
     ),
-    "strip": Version(strip_attention, fixed=(("block_q", 128), ("interpret", False))),
+    "strip": Version(
+        strip_attention,
+        fixed=(("block_q", 128), ("interpret", False)),
+        colour=palette.SKY,
+        lesson="05",
+        is_stepping_stone=True,
+    ),
     "pallas": Version(
         pallas_attention,
         block_arguments=("block_q", "block_k"),
         fixed=(("interpret", False),),
         differentiable=flash_attention,
+        colour=palette.BLUE,
+        lesson="06",
     ),
-    "jax.nn": Version(jax_nn, sequence_first, work=workload.naive_work),
-    "jax flash": Version(jax_kernel, as_it_is),
-    "jax flash tuned": Version(jax_kernel, as_it_is, block_arguments=("block",), vmem_mib=96),
-    "flashlib": Version(attention, sequence_first, fixed=(("implementation", "pallas"),)),
+    "jax.nn": Version(jax_nn, sequence_first, work=workload.naive_work, colour=palette.GREY),
+    "jax flash": Version(jax_kernel, as_it_is, colour=palette.OLIVE),
+    "jax flash tuned": Version(
+        jax_kernel, as_it_is, block_arguments=("block",), vmem_mib=96, colour=palette.WINE
+    ),
+    "flashlib": Version(
+        attention, sequence_first, fixed=(("implementation", "pallas"),), colour=palette.INK
+    ),
 }
+COMPARED = tuple(name for name, version in VERSIONS.items() if not version.is_stepping_stone)
+COLOURS = {name: version.colour for name, version in VERSIONS.items()}
 
 
 def find_version(name: str) -> Version:

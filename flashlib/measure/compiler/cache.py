@@ -11,12 +11,12 @@ from pathlib import Path
 from flashlib.measure.compiler.report import Report
 
 
-def key(*parts: object) -> str:
+def name_for(*parts: object) -> str:
     """A name for the report on a program, which changes with the compiler and with the meter."""
     return _digest(repr([*parts, _versions()]))
 
 
-def load(folder: Path, name: str) -> Report | None:
+def load_report(folder: Path, name: str) -> Report | None:
     try:
         checksum, text = (folder / name).read_text(encoding="utf-8").split("\n", 1)
     except (OSError, ValueError):
@@ -24,7 +24,7 @@ def load(folder: Path, name: str) -> Report | None:
     return Report.from_json(json.loads(text)) if checksum == _digest(text) else None
 
 
-def save(folder: Path, name: str, report: Report) -> None:
+def save_report(folder: Path, name: str, report: Report) -> None:
     text = json.dumps(report.to_json())
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)

@@ -59,7 +59,7 @@ class Operation:
         return cls(**fields | rebuilt)
 
 
-def operations(hlo: str) -> list[Operation]:
+def read_operations(hlo: str) -> list[Operation]:
     """The program's operations in order, with the bodies of loops and branches in place."""
     return list(_walk(_computations(hlo), "ENTRY", 1))
 

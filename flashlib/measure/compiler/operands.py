@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from flashlib.measure.compiler.replay import Table
+from flashlib.measure.compiler.replay import IntegerTable
 from flashlib.measure.jaxprs.flattening import Body, flatten
 from flashlib.measure.jaxprs.known import Known
 
@@ -12,7 +12,7 @@ from flashlib.measure.jaxprs.known import Known
 @dataclasses.dataclass(frozen=True)
 class KernelCall:
     shapes: list[tuple[int, ...]]  # of the operands, then of the results
-    tables: list[Table]
+    tables: list[IntegerTable]
 
 
 def kernel_calls(closed_jaxpr: Any, args: Sequence[Any]) -> list[KernelCall]:

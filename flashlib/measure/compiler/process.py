@@ -21,7 +21,7 @@ from flashlib.measure.chips import CHIPS
 from flashlib.measure.compiler import cache, hlo
 from flashlib.measure.compiler.operands import KernelCall, kernel_calls
 from flashlib.measure.compiler.report import Report
-from flashlib.measure.compiler.schedule import Unreadable
+from flashlib.measure.compiler.schedule import UnreadableDump
 from flashlib.measure.compiler.timeline import BEYOND_US, kernel_activity, program_cost
 from flashlib.measure.jaxprs.lowering import LoweringError, lower
 from flashlib.measure.reading import Failure
@@ -50,12 +50,12 @@ def report_on(request: Request, dumps: Path, cache_folder: Path) -> Report:
     calls = kernel_calls(jaxpr, request.tables)
     # The kernels' tables, not the caller's: jax 0.12 leaves a closed-over one out of the text.
     tables = [[x if x is None else x.tobytes() for x in call.tables] for call in calls]
-    name = cache.key(lowered.as_text(), tables, request.chip, request.vmem_mib)
-    if not (report := cache.load(cache_folder, name)):
+    name = cache.name_for(lowered.as_text(), tables, request.chip, request.vmem_mib)
+    if not (report := cache.load_report(cache_folder, name)):
         report = _compile(lowered, calls, request, dumps)
         # A full disk, which loses the dumps, should not be remembered.
         if report.unreadable in (None, *BEYOND_US):
-            cache.save(cache_folder, name, report)
+            cache.save_report(cache_folder, name, report)
     return report
 
 
@@ -68,7 +68,7 @@ def _compile(lowered: Any, calls: list[KernelCall], request: Request, dumps: Pat
     memory = compiled.memory_analysis()
     report = Report(footprint_of(memory), memory.temp_size_in_bytes)
     try:
-        program = hlo.operations(compiled.as_text())
+        program = hlo.read_operations(compiled.as_text())
         kernels = [step for step in program if "kernel" in (step.opcode, *step.fused)]
         vmem = max((kernel.vmem for kernel in kernels), default=0)
         report = dataclasses.replace(report, operations=tuple(program), vmem=vmem or None)
@@ -77,7 +77,7 @@ def _compile(lowered: Any, calls: list[KernelCall], request: Request, dumps: Pat
         cost = program_cost(program, calls, dumps, CHIPS[request.chip])
         # Kept with the report, so that `units_in_use` needs no second compile.
         activity = kernel_activity(kernels[0], calls, dumps, CHIPS[request.chip])
-    except Unreadable as error:
+    except UnreadableDump as error:
         return dataclasses.replace(report, unreadable=str(error))
     except (
         Exception
@@ -103,8 +103,8 @@ def _portable(error: Exception) -> Exception:
     return portable
 
 
-def serve(scratch: Path) -> None:
-    """Answer pickled requests until the other end closes."""
+def answer_requests(scratch: Path) -> None:
+    """Lookup pickled requests until the other end closes."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a traced function prints must stay out of the replies
     # File names and line numbers would make equal programs differ, and defeat the cache.
@@ -132,4 +132,4 @@ def serve(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    serve(Path(sys.argv[1]))
+    answer_requests(Path(sys.argv[1]))

@@ -32,7 +32,7 @@ LOG_VARIABLE = "FLASHLIB_RECORD"
 
 
 @dataclasses.dataclass(frozen=True)
-class Answer:
+class Lookup:
     report: Report
     program: str | None = None  # its key, if that is known
     stack: str | None = None  # the versions that made the report, if it is a recorded one
@@ -44,7 +44,7 @@ def can_key_programs() -> bool:
     return jax.__version__ == KEYED_WITH_JAX
 
 
-def look_up(request: Request, in_detail: bool, trusts_index: bool) -> Answer:
+def look_up(request: Request, in_detail: bool, trusts_index: bool) -> Lookup:
     """Lowering is exact, and takes up to some seconds. The index takes none, and works anywhere."""
     may_use_index = (trusts_index and not is_logging()) or not can_key_programs()
     if may_use_index and (answer := by_source(request, in_detail)):
@@ -52,7 +52,7 @@ def look_up(request: Request, in_detail: bool, trusts_index: bool) -> Answer:
     return _by_program(request, in_detail)
 
 
-def by_source(request: Request, in_detail: bool) -> Answer | None:
+def by_source(request: Request, in_detail: bool) -> Lookup | None:
     return _row(_sources().get(source_key(request)), in_detail)
 
 
@@ -61,13 +61,13 @@ def source_key(request: Request) -> str | None:
     return fingerprint([*settings, jax.config.jax_enable_x64])
 
 
-def _by_program(request: Request, in_detail: bool) -> Answer:
+def _by_program(request: Request, in_detail: bool) -> Lookup:
     try:
         lowered, jaxpr = lower(request)
     except LoweringError as error:
         jaxpr = None
         if error.is_for_want_of_devices:
-            return Answer(Report(failure=_not_priced("It cannot be lowered with no TPU back end")))
+            return Lookup(Report(failure=_not_priced("It cannot be lowered with no TPU back end")))
         outcome: jax.stages.Lowered | str = str(error)
         failure = Failure.from_error(error)
     else:
@@ -79,7 +79,7 @@ def _by_program(request: Request, in_detail: bool) -> Answer:
         from flashlib.measure.compiler.program_key import program_key
 
         key = program_key(request, outcome)
-    return _row(key, in_detail) or Answer(Report(failure=failure), key, jaxpr=jaxpr)
+    return _row(key, in_detail) or Lookup(Report(failure=failure), key, jaxpr=jaxpr)
 
 
 def _not_priced(cause: str) -> Failure:
@@ -90,13 +90,13 @@ def _not_priced(cause: str) -> Failure:
     )
 
 
-def _row(program: str | None, in_detail: bool) -> Answer | None:
+def _row(program: str | None, in_detail: bool) -> Lookup | None:
     if program is None or not (row := table().get(program)):
         return None
     report = Report.from_json(row["report"])
     if in_detail and not (report.operations or report.failure):
         return None
-    return Answer(report, program, row["stack"])
+    return Lookup(report, program, row["stack"])
 
 
 def is_logging() -> bool:
@@ -114,7 +114,7 @@ def paused() -> Iterator[None]:
             os.environ[LOG_VARIABLE] = path
 
 
-def log(request: Request, in_detail: bool, answer: Answer) -> None:
+def log(request: Request, in_detail: bool, answer: Lookup) -> None:
     """For tools/record.py, which alone writes the record."""
     stored = look_up(request, in_detail, trusts_index=False) if answer.is_compiled_now else answer
     entry: dict[str, Any] = {

@@ -11,7 +11,7 @@ from jaxtyping import Shaped
 
 from flashlib.measure.chips import Chip
 from flashlib.measure.compiler.hlo import Buffer
-from flashlib.measure.compiler.schedule import Unreadable, read_schedule
+from flashlib.measure.compiler.schedule import UnreadableDump, read_schedule
 from flashlib.measure.compiler.translate import UNKNOWN, WORD, Translator
 
 GRANULE_BYTES = 32  # the unit of a DMA's size
@@ -19,34 +19,36 @@ ROW_WORDS = 128  # HBM and VMEM addresses count rows of this many words
 SYMBOL_WORDS = 2**17  # symbols sit at odd multiples of this, so a shifted address names no other
 MAX_STRETCHES = 200_000_000  # some minutes' work; beyond it the loop may never end
 
-Table = Shaped[np.ndarray, "..."] | None  # an integer operand's values, where they are known
+IntegerTable = Shaped[np.ndarray, "..."] | None  # an integer operand's values, where they are known
 
 
 @dataclasses.dataclass(frozen=True)
-class Cost:
+class Replayed:
     seconds: float
     traffic: int  # bytes to and from HBM
 
 
-def replay(dump: str, operands: Sequence[tuple[Buffer, Table]], chip: Chip) -> Cost:
+def replay(dump: str, operands: Sequence[tuple[Buffer, IntegerTable]], chip: Chip) -> Replayed:
     bundles = read_schedule(dump)
-    core = Core(operands, chip.hbm_rate / chip.hertz)
+    core = Simulator(operands, chip.hbm_rate / chip.hertz)
     translator = Translator(bundles, core)
     stretches: dict[int, Callable[[], int]] = {}
     at = 0
     for _ in range(MAX_STRETCHES):
         if at >= len(bundles):
-            return Cost(core.now / chip.hertz, core.traffic)
+            return Replayed(core.now / chip.hertz, core.traffic)
         if at not in stretches:
             stretches[at] = translator.stretch(at)
         at = stretches[at]()
-    raise Unreadable("the grid is too long to replay")
+    raise UnreadableDump("the grid is too long to replay")
 
 
-class Core:
+class Simulator:
     """The clock, the scalar memory and the DMA engine. An `offset` counts cycles from `now`."""
 
-    def __init__(self, operands: Sequence[tuple[Buffer, Table]], bytes_per_cycle: float) -> None:
+    def __init__(
+        self, operands: Sequence[tuple[Buffer, IntegerTable]], bytes_per_cycle: float
+    ) -> None:
         self.operands, self.bytes_per_cycle = operands, bytes_per_cycle
         self.now = self.hbm_free_at = 0.0
         self.traffic = 0
@@ -78,7 +80,7 @@ class Core:
 
     def start_dma(self, offset: int, hbm_crossings: int, granules: Any, flag: Any) -> None:
         if granules is UNKNOWN or flag is UNKNOWN:
-            raise Unreadable("a DMA whose size or semaphore depends on data")
+            raise UnreadableDump("a DMA whose size or semaphore depends on data")
         arrival = self.now + offset
         if size := hbm_crossings * granules * GRANULE_BYTES:
             self.traffic += size
@@ -89,7 +91,7 @@ class Core:
 
     def wait(self, offset: int, flag: Any, granules: Any) -> None:
         if granules is UNKNOWN or flag is UNKNOWN:
-            raise Unreadable("a wait whose size or semaphore depends on data")
+            raise UnreadableDump("a wait whose size or semaphore depends on data")
         pending, wanted = self.in_flight[flag], granules or 1
         while pending and wanted > 0:  # one wait may cover several copies
             arrival, size = pending.popleft()
@@ -105,7 +107,7 @@ class Core:
             self.smem[destination + word] = value
 
     def refuse_branch(self) -> NoReturn:
-        raise Unreadable("a branch in the shadow of another")
+        raise UnreadableDump("a branch in the shadow of another")
 
 
 def _first_word(address: Any) -> Any:

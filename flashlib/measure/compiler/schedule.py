@@ -14,7 +14,7 @@ _EFFECTS = ("sst", "sbr", "dma", "sdivrem.u32")
 _ALIASES = ("sphi", "int_to_ptr")  # another name for a register that already holds the value
 
 
-class Unreadable(RuntimeError):
+class UnreadableDump(RuntimeError):
     """The program holds something that the replay cannot follow, so there is no estimate."""
 
 
@@ -34,7 +34,7 @@ def read_schedule(dump: str) -> list[Bundle]:
     dump = re.sub(r"dma\.general(?=[^;}]*hbm-to-hbm)", "dma.hbm_to_hbm", dump)
     bundles = _BUNDLE.findall(_without_comments(dump))
     if not bundles or [int(address, 0) for address, _ in bundles] != list(range(len(bundles))):
-        raise Unreadable("the schedule's bundles are missing or out of order")
+        raise UnreadableDump("the schedule's bundles are missing or out of order")
     return [[i for text in body.split(";;") if (i := _instruction(text))] for _, body in bundles]
 
 

@@ -8,8 +8,8 @@ from flashlib.measure.activity import Activity
 from flashlib.measure.chips import Chip
 from flashlib.measure.compiler.hlo import Buffer, Operation
 from flashlib.measure.compiler.operands import KernelCall
-from flashlib.measure.compiler.replay import Cost, Table, replay
-from flashlib.measure.compiler.schedule import Unreadable
+from flashlib.measure.compiler.replay import IntegerTable, Replayed, replay
+from flashlib.measure.compiler.schedule import UnreadableDump
 from flashlib.measure.compiler.utilisation import USAGE_PASS, watch
 
 # "final_bundles" would leave the stalls out.
@@ -24,17 +24,17 @@ VARYING, FUSED, MATMUL = BEYOND_US = (
 
 def program_cost(
     program: Sequence[Operation], calls: Sequence[KernelCall], dumps: Path, chip: Chip
-) -> Cost:
+) -> Replayed:
     now = hbm_free_at = 0.0
     traffic = 0
     started: dict[str, float] = {}
     for operation in program:
         if operation.repeats is None:
-            raise Unreadable(VARYING)
+            raise UnreadableDump(VARYING)
         if "kernel" in operation.fused:
-            raise Unreadable(FUSED)
+            raise UnreadableDump(FUSED)
         if "convolution" in (operation.opcode, *operation.fused):
-            raise Unreadable(MATMUL)
+            raise UnreadableDump(MATMUL)
         if operation.opcode.endswith("-start"):
             started[operation.name] = now
         elif operation.opcode.endswith("-done"):  # a copy in the background costs only the wait
@@ -49,10 +49,10 @@ def program_cost(
                 )
             else:
                 size = _hbm_bytes(operation)
-                cost = Cost(size / chip.hbm_rate, size)
+                cost = Replayed(size / chip.hbm_rate, size)
             now += cost.seconds * operation.repeats
             traffic += cost.traffic * operation.repeats
-    return Cost(now, traffic)
+    return Replayed(now, traffic)
 
 
 def kernel_activity(
@@ -62,7 +62,7 @@ def kernel_activity(
     try:
         schedule, usage = (_dump(kernel, dumps, name) for name in (SCHEDULE_PASS, USAGE_PASS))
         return watch(schedule, usage, _operands(kernel, calls), chip)
-    except (Unreadable, ValueError, IndexError):
+    except (UnreadableDump, ValueError, IndexError):
         return None
 
 
@@ -84,11 +84,11 @@ def _dump(kernel: Operation, dumps: Path, name: str) -> str:
     pattern = rf"(\d+-)+{re.escape(kernel.name)}-(\d+-)?{name}\.txt"
     found = [path for path in dumps.iterdir() if re.fullmatch(pattern, path.name)]
     if len(found) != 1:
-        raise Unreadable(f"libtpu left {len(found)} schedules for {kernel.name}")
+        raise UnreadableDump(f"libtpu left {len(found)} schedules for {kernel.name}")
     return found[0].read_text()
 
 
-def _operands(kernel: Operation, calls: Sequence[KernelCall]) -> list[tuple[Buffer, Table]]:
+def _operands(kernel: Operation, calls: Sequence[KernelCall]) -> list[tuple[Buffer, IntegerTable]]:
     """The compiled kernel's operands, with the tables of the traced call that has its shapes."""
     shapes = [buffer.shape for buffer in (*kernel.reads, *kernel.writes)]
     candidates = {
@@ -97,6 +97,6 @@ def _operands(kernel: Operation, calls: Sequence[KernelCall]) -> list[tuple[Buff
         if call.shapes == shapes
     }
     if len(candidates) > 1:
-        raise Unreadable("two kernels of equal shapes with different tables; price each alone")
+        raise UnreadableDump("two kernels of equal shapes with different tables; price each alone")
     tables = next(iter(candidates.values()), [None] * len(kernel.reads))
     return list(zip(kernel.reads, tables, strict=True))

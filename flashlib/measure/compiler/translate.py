@@ -2,14 +2,14 @@
 
 A long grid runs the same few stretches millions of times, and compiled Python runs them far faster
 than a loop that decodes each instruction. Registers are the functions' global variables; whatever
-else an instruction touches belongs to `core`, a `replay.Core`.
+else an instruction touches belongs to `core`, a `replay.Simulator`.
 """
 
 import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from flashlib.measure.compiler.schedule import Bundle, Instruction, Unreadable
+from flashlib.measure.compiler.schedule import Bundle, Instruction, UnreadableDump
 
 BRANCH_DELAY = 4  # bundles that still run after a taken branch
 WORD, SIGN = 2**32 - 1, 2**31
@@ -28,7 +28,7 @@ class Unknown:
     __hash__ = object.__hash__
 
     def __bool__(self) -> NoReturn:
-        raise Unreadable("the kernel branches on data; pass its integer tables as real arrays")
+        raise UnreadableDump("the kernel branches on data; pass its integer tables as real arrays")
 
 
 UNKNOWN = Unknown()
@@ -113,7 +113,7 @@ class Translator:
                 results[i.register] = result
             elif i.opcode.startswith("sbr"):
                 if not values or not values[0].isdigit():
-                    raise Unreadable(f"a {i.opcode} with no fixed target")
+                    raise UnreadableDump(f"a {i.opcode} with no fixed target")
                 lines.append(f"taken = {guard}")
                 target = int(values[0])
             else:
@@ -158,7 +158,7 @@ class Translator:
         if opcode == "dma.done.wait":
             return f"core.wait({offset}, {values[0]}, {values[1]})"
         if not opcode.startswith("dma"):
-            raise Unreadable(f"the instruction {opcode}")
+            raise UnreadableDump(f"the instruction {opcode}")
         crossings = opcode.count("hbm") + (opcode == "dma.general")  # general: several strides
         call = f"core.start_dma({offset}, {crossings}, {values[1]}, {values[3]})"
         return f"{call}; core.fill_smem({', '.join(values)})" if opcode.endswith("smem") else call

@@ -8,8 +8,8 @@ import numpy as np
 from flashlib.measure.activity import SLICE_CYCLES, SLICES, WATCHED_UNITS, Activity
 from flashlib.measure.chips import Chip
 from flashlib.measure.compiler.hlo import Buffer
-from flashlib.measure.compiler.replay import Core, Table
-from flashlib.measure.compiler.schedule import Unreadable, read_schedule
+from flashlib.measure.compiler.replay import IntegerTable, Simulator
+from flashlib.measure.compiler.schedule import UnreadableDump, read_schedule
 from flashlib.measure.compiler.translate import Translator
 
 # The dump with a row for each bundle of the schedule that we replay, and its names for the units.
@@ -17,7 +17,7 @@ USAGE_PASS = "pre-delay_hlo-static-per-bundle-utilization"
 NAMES_IN_THE_DUMP = dict(zip(WATCHED_UNITS, ("MXU", "VALU", "XLU", "VSTORE"), strict=True))
 
 
-class _WatchedCore(Core):
+class _WatchedSimulator(Simulator):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.stalls: list[tuple[int, int]] = []  # the bundle's offset, and the cycles lost
@@ -35,12 +35,14 @@ class _WatchedCore(Core):
         self.stalls.append((offset, round(self.now) - round(before)))
 
 
-def watch(dump: str, usage: str, operands: Sequence[tuple[Buffer, Table]], chip: Chip) -> Activity:
+def watch(
+    dump: str, usage: str, operands: Sequence[tuple[Buffer, IntegerTable]], chip: Chip
+) -> Activity:
     """Replay the start of a kernel, and note which bundle issues in each cycle."""
     bundles, shares = read_schedule(dump), _shares(usage)
     if len(shares) != len(bundles):
-        raise Unreadable("the table of the units in use does not match the schedule")
-    core = _WatchedCore(operands, chip.hbm_rate / chip.hertz)
+        raise UnreadableDump("the table of the units in use does not match the schedule")
+    core = _WatchedSimulator(operands, chip.hbm_rate / chip.hertz)
     translator, at, idle = Translator(bundles, core), 0, len(bundles)
     issued: list[int] = []
     while at < len(bundles) and len(issued) < len(core.is_copying):

@@ -10,7 +10,7 @@ from flashlib.measure.reading import TRACE, Failure, Quantity, Reading, Work, fo
 from flashlib.measure.request import Request
 from flashlib.measure.trace.cost import Cost
 from flashlib.measure.trace.faults import faults_of
-from flashlib.measure.trace.footprint import Footprint, footprint_of, usable_hbm
+from flashlib.measure.trace.footprint import Footprint, traced_footprint, usable_hbm
 from flashlib.measure.trace.fusing import compact_bytes, fuse
 from flashlib.measure.trace.kernel import Kernel
 from flashlib.measure.trace.totals import Adder
@@ -45,7 +45,7 @@ def read_trace(jaxpr: Any, request: Request) -> Traced:
     cost = adder.cost(program, Known(body, request.tables if request.chips == 1 else []))
     kernels = list(adder.kernels.values())
     vmem = [vmem_of(kernel, chip, request.vmem_mib) for kernel in kernels]
-    return Traced(chip, request.chips, footprint_of(program, chip), cost, kernels, vmem)
+    return Traced(chip, request.chips, traced_footprint(program, chip), cost, kernels, vmem)
 
 
 def reading_of(traced: Traced, work: Work | None) -> Reading:

@@ -30,7 +30,7 @@ def spare_vmem(chip: Chip) -> int:
     return chip.vmem_bytes - chip.kernel_vmem_bytes
 
 
-def footprint_of(program: Stages, chip: Chip) -> Footprint:
+def traced_footprint(program: Stages, chip: Chip) -> Footprint:
     arguments, results = (sum(a.size for a in side) for side in (program.inputs, program.outputs))
     outside = {*program.inputs, *program.outputs}
     in_hbm = (_beyond(spare_vmem(chip), sizes) for sizes in _live_sizes(program, outside))

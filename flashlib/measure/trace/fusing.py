@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
+from flashlib.kernels.plan import round_up
 from flashlib.measure.jaxprs.flattening import Body, Op, Value
-from flashlib.measure.trace.sizes import LANES, round_up, stored_bytes
+from flashlib.measure.trace.sizes import LANES, stored_bytes
 
 _POINTWISE = {
     *("add", "add_any", "sub", "mul", "div", "rem", "neg", "abs", "sign", "max", "min", "clamp"),
@@ -42,7 +43,7 @@ class Array:
     other_order: tuple[int, ...] | None = None  # an argument's axes, as XLA would lay them out
 
 
-class Recipe(NamedTuple):
+class Ingredients(NamedTuple):
     """How to get a value: the bytes to read from each array."""
 
     reads: dict[Array, int]
@@ -100,7 +101,7 @@ def fuse(body: Body, share: Callable[[Value], int]) -> Stages:
 
 class _Fuser:
     def __init__(
-        self, body: Body, share: Callable[[Value], int], outer: dict[Value, Recipe]
+        self, body: Body, share: Callable[[Value], int], outer: dict[Value, Ingredients]
     ) -> None:
         self.body, self.share, self.recipes = body, share, dict(outer)
         self.done: list[Stage] = []
@@ -121,15 +122,17 @@ class _Fuser:
 
     def _result(self, value: Value) -> Array:
         reads, order = self._recipe(value)
-        compact = order and Recipe(reads, tuple(order[axis] for axis in _compact_order(value)))
+        compact = order and Ingredients(reads, tuple(order[axis] for axis in _compact_order(value)))
         return (compact and compact.array) or self._stored(value)
 
     def _allocate(self, value: Value, array: Array | None = None) -> Array:
         array = array or Array(self.share(value), value.is_whole_numbers)
-        self.recipes[value] = Recipe({array: array.size}, tuple(range(len(_long(value.shape)))))
+        self.recipes[value] = Ingredients(
+            {array: array.size}, tuple(range(len(_long(value.shape))))
+        )
         return array
 
-    def _recipe(self, value: Value) -> Recipe:
+    def _recipe(self, value: Value) -> Ingredients:
         if value not in self.recipes:  # a constant
             self._allocate(value)
         return self.recipes[value]
@@ -153,16 +156,16 @@ class _Fuser:
     def _defer(self, op: Op) -> None:
         reads, out = self._reads(op.inputs), op.outputs[0]
         if op.name in _MOVES and op.inputs and (order := self._order(op)) is not None:
-            self.recipes[out] = Recipe(self._recipe(op.inputs[0]).reads, order)
+            self.recipes[out] = Ingredients(self._recipe(op.inputs[0]).reads, order)
             if self.users[op.inputs[0]] > 1:
                 self.fresh.pop(next(iter(reads)), None)
             return
         if op.name in _SLICES:
             for out in op.outputs:
                 part = self.share(out)
-                self.recipes[out] = Recipe({a: min(size, part) for a, size in reads.items()})
+                self.recipes[out] = Ingredients({a: min(size, part) for a, size in reads.items()})
             return
-        self.recipes[out] = Recipe(reads)
+        self.recipes[out] = Ingredients(reads)
         if op.name in _POINTWISE and self._join(op):
             return
         if self.users[out] > 1 and sum(reads.values()) > _DEAREST_RECIPE * self.share(out) > 0:

@@ -6,17 +6,14 @@ from typing import Any
 
 import jax
 
-SUBLANES, LANES = 8, 128
+from flashlib.kernels.plan import LANES, SUBLANES, round_up
+
 REGISTER_BYTES = 4 * SUBLANES * LANES
 
 
 def bits_of(dtype: Any) -> int:
     is_number = jax.dtypes.issubdtype(dtype, jax.numpy.number)
     return jax.dtypes.itemsize_bits(dtype) if is_number else 8 * dtype.itemsize
-
-
-def round_up(size: Any, multiple: int) -> Any:
-    return -(-size // multiple) * multiple
 
 
 def tile_rows(shape: Sequence[int], dtype: Any) -> int:

@@ -122,7 +122,7 @@ def test_nothing_is_lost_or_measured_twice_when_it_is_cut_short(ending, monkeypa
                 run_sweep(*FEW)
         else:
             assert sum(row.reading.is_priced for row in run_sweep(*FEW)) == 3
-    saved = files.load(FILE).rows
+    saved = files.load_results(FILE).rows
     assert len(saved) == 3
     with attached("v5e") as host:
         assert sum(row.reading.is_priced for row in run_sweep(*FEW, minutes=0)) == 3
@@ -140,7 +140,7 @@ def test_a_write_that_fails_leaves_the_file_whole_and_the_sweep_going(monkeypatc
     monkeypatch.setattr(keeping.os, "fsync", full)
     with attached("v5e"):
         assert all(row.reading.times for row in run_sweep(*FEW))
-    assert len(files.load(FILE).rows) == 1 and list(Path().iterdir()) == [FILE]
+    assert len(files.load_results(FILE).rows) == 1 and list(Path().iterdir()) == [FILE]
     assert "Not all of it is saved (No space left" in capsys.readouterr().out
 
 
@@ -148,7 +148,7 @@ def test_the_rows_of_other_workloads_stay_in_the_file():
     with attached("v5e"):
         first = run_sweep(*FEW)
         second = run_sweep([Workload(2048)], ["tiled"])
-    assert len(second) == 1 and set(files.load(FILE).rows) == {*first, *second}
+    assert len(second) == 1 and set(files.load_results(FILE).rows) == {*first, *second}
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,10 @@ def test_any_other_file_is_left_alone_and_the_next_name_is_resumed(change, reaso
         FILE.write_text(theirs := change(FILE.read_text()))
         assert run_sweep(*FEW) == run_sweep(*FEW)
     assert len(host.compiled) == 8
-    assert FILE.read_text() == theirs and len(files.load(Path("flashlib-sweep-2.json")).rows) == 4
+    assert (
+        FILE.read_text() == theirs
+        and len(files.load_results(Path("flashlib-sweep-2.json")).rows) == 4
+    )
     assert reason in capsys.readouterr().out
 
 
@@ -220,7 +223,7 @@ def test_the_command_shows_and_saves_as_it_goes(monkeypatch, capsys):
     text = capsys.readouterr().out
     assert text.count("(measured)") == 8 and "N = 512" in text
     assert "The 10 results so far are in mine.json" in text
-    assert len(files.load(Path("mine.json")).rows) == 10
+    assert len(files.load_results(Path("mine.json")).rows) == 10
 
 
 def test_a_gpu_does_not_measure_again_to_give_its_estimates_one_source():

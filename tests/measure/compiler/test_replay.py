@@ -8,7 +8,7 @@ import pytest
 from flashlib.measure import CHIPS
 from flashlib.measure.compiler import replay as replay_module
 from flashlib.measure.compiler.hlo import Buffer
-from flashlib.measure.compiler.schedule import Unreadable
+from flashlib.measure.compiler.schedule import UnreadableDump
 
 # A second is a cycle, and HBM moves one granule in it.
 CHIP = dataclasses.replace(CHIPS["v5e"], hertz=1, hbm_rate=32)
@@ -93,17 +93,17 @@ def test_a_table_decides_what_is_fetched(table, traffic):
 
 
 def test_a_branch_on_unknown_data_gives_no_estimate():
-    with pytest.raises(Unreadable, match="branches on data"):
+    with pytest.raises(UnreadableDump, match="branches on data"):
         replay(*TABLE_DRIVEN, operands=[(TABLE, None)])
 
 
 def test_an_endless_loop_gives_no_estimate(monkeypatch):
     monkeypatch.setattr(replay_module, "MAX_STRETCHES", 100)
-    with pytest.raises(Unreadable, match="too long"):
+    with pytest.raises(UnreadableDump, match="too long"):
         replay(IDLE, "%4 = sbr.rel target bundleno = 0 (0x0)", *SLOTS)
 
 
 @pytest.mark.parametrize("text", ["", "a new format", "0   :  { }\n0x2   :  { }"])
 def test_a_dump_that_cannot_be_read_gives_no_estimate(text):
-    with pytest.raises(Unreadable):
+    with pytest.raises(UnreadableDump):
         replay_module.replay(text, [], CHIP)
