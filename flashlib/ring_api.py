@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Float
 
-from flashlib.api import working_dtype
 from flashlib.kernels import arguments
+from flashlib.kernels.dtypes import working_dtype
 from flashlib.ring import ring
 
 __all__ = ["ring_attention"]

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from flashlib.kernels.dtypes import sum_dtype
 from flashlib.kernels.plan import LANES
-from flashlib.kernels.scoring import sum_dtype
 
 FLOATS = ("float32", "bfloat16", "float16", "float64")
 FAR = 2**29  # beyond any key, and safe to add twice to a position in 32 bits
@@ -88,16 +88,18 @@ def check_saved(query: Any, key: Any, value: Any, **saved: Any) -> None:
         raise TypeError(f"lse has dtype {saved['lse'].dtype}; pass it unrounded, in {dtype}")
 
 
-def for_scores(name: str, x: Any, scores: tuple[int, ...]) -> Array | None:
+def for_scores(name: str, x: Any, scores_shape: tuple[int, ...]) -> Array | None:
     """The bias or the mask, with four axes."""
     if x is None:
         return None
     x = as_array(name, x)
     shape = (1,) * (4 - x.ndim) + x.shape
-    if x.ndim > 4 or any(n not in (1, wanted) for n, wanted in zip(shape, scores, strict=True)):
+    if x.ndim > 4 or any(
+        n not in (1, wanted) for n, wanted in zip(shape, scores_shape, strict=True)
+    ):
         raise ValueError(
             f"{name} has shape {x.shape}; it must broadcast to (batch, heads, queries, keys), "
-            f"which is {scores}"
+            f"which is {scores_shape}"
         )
     if name == "mask" and x.dtype != bool:
         raise TypeError(
@@ -135,10 +137,13 @@ def segments(ids: Any, batch: int, queries: int, keys: int) -> dict[str, Any]:
             f"segment_ids must give ids to {queries} queries and {keys} keys; pass a pair of "
             "arrays, (query ids, key ids), or one array if the lengths are equal"
         )
-    q, k = (
-        integers("segment_ids", x, (batch, n), *[(n,)] * (batch == 1)).reshape(batch, 1, 1, n)
-        for x, n in zip(ids if is_pair else (ids, ids), (queries, keys), strict=True)
-    )
+
+    def as_a_row(x: Any, length: int) -> Int[Array, "b 1 1 n"]:
+        shapes = [(batch, length), (length,)] if batch == 1 else [(batch, length)]
+        return integers("segment_ids", x, *shapes).reshape(batch, 1, 1, length)
+
+    query_ids, key_ids = ids if is_pair else (ids, ids)
+    q, k = as_a_row(query_ids, queries), as_a_row(key_ids, keys)
     return {"query_segments": q.swapaxes(2, 3), "key_segments": k}
 
 
@@ -160,7 +165,10 @@ def band(is_causal: Any, window: Any, offset: Any, batch: int) -> dict[str, Any]
         offset = integers("query_offset", offset, (), (batch,)).reshape(-1, 1, 1, 1)
     offset = _near(offset)
     low = None if left is None else offset - left
-    high = offset if is_causal else None if right is None else offset + right
+    if is_causal:
+        high = offset
+    else:
+        high = None if right is None else offset + right
     ends = {"lowest": low, "highest": high}
     traced = {name: x.reshape(-1, 1, 1, 1) for name, x in ends.items() if isinstance(x, jax.Array)}
     return traced | {"band": tuple(None if name in traced else x for name, x in ends.items())}

@@ -1,160 +1,51 @@
-"""Joins the passes into one differentiable function, and picks a back end for each."""
+"""Runs a checked call on its back end: cuDNN, or our own two passes."""
 
-import dataclasses
 import functools
-import logging
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.ad_checkpoint import checkpoint_name
-from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
-from jax.experimental import pallas as pl
 from jaxtyping import Array, Float
 
-from flashlib.kernels import xla
-from flashlib.kernels.backward import backward
-from flashlib.kernels.batching import Pass, in_parts, one_by_one, vmap_as_batch
-from flashlib.kernels.few_queries import decode, has_few_queries
-from flashlib.kernels.forward import forward
-from flashlib.kernels.partitioning import unless_partitioned
-from flashlib.kernels.plan import Chip, Plan, make_plan
-from flashlib.kernels.scoring import Inputs, Scoring, reciprocal
-
-Results = tuple[Float[Array, "b h q e"], Float[Array, "b h q"]]
-SAVED = "flashlib.attention"  # what a policy of jax.checkpoint calls the forward pass's results
-TO_GET_THE_KERNEL = "call it inside shard_map over all of the mesh's axes, or make them explicit"
+from flashlib.kernels import cudnn
+from flashlib.kernels.back_ends import Settings
+from flashlib.kernels.dtypes import sum_dtype, working_dtype
+from flashlib.kernels.gradients import Results, both_passes
+from flashlib.kernels.scoring import Inputs
+from flashlib.kernels.sharding import on_each_device
 
 
-class Settings(NamedTuple):
-    scoring: Scoring
-    implementation: str | None
-    chip: Chip
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def attend(inputs: Inputs, settings: Settings, return_residual: bool) -> Any:
+    """A logsumexp that is not wanted stays inside, where jax_debug_infs does not see its -inf."""
+
+    def on_one_device(share: Inputs) -> tuple[Array, Array | None]:
+        if inputs.is_empty:
+            return _results_of_no_scores(share)
+        if settings.back_end.cudnn == "always":
+            return _cudnn_on_a_gpu(share, settings), None
+        return _in_the_working_dtype(share, settings)
+
+    out, lse = on_each_device(on_one_device, inputs)
+    return (out, lse) if return_residual else out
 
 
-def _run(
-    settings: Settings,
-    kernel: Callable[..., Any],
-    plan: Plan | None,
-    loops: Pass,
-    inputs: Inputs,
-    *others: Array | None,
-) -> tuple[Array, ...]:
-    """One pass, by its kernel where that is wanted and possible, and by its loops elsewhere."""
-    scoring, implementation, chip = settings
-    if implementation == "xla" or plan is None:
-        return loops(inputs, *others)
-
-    def pallas(interpret: bool, inputs: Inputs, *others: Array | None) -> tuple[Array, ...]:
-        call = functools.partial(kernel, scoring=scoring, plan=plan, chip=chip, interpret=interpret)
-        if jax.export.is_symbolic_dim(inputs.q.shape[0]):
-            call = functools.partial(call, plan=dataclasses.replace(plan, heads=1))
-            return one_by_one(call, inputs, *others)
-        table_bytes = 16 * (pl.cdiv(inputs.mask.queries, plan.query_block) + 1)
-        most = len(inputs.q) if inputs.mask.is_fixed else max(chip.smem // table_bytes, 1)
-        return in_parts(call, most, inputs, *others)
-
-    def over_chips(*args: Any) -> tuple[Array, ...]:
-        cause = "XLA is splitting this program over several chips, and cannot split a kernel"
-        if implementation == "pallas":
-            raise ValueError(
-                f"implementation is 'pallas', but {cause}; pass None, or {TO_GET_THE_KERNEL}"
-            )
-        logging.getLogger("flashlib").warning(
-            f"flashlib.attention takes its slower loops, since {cause}. A sharded batch or heads "
-            "stay sharded, but a sharded sequence is gathered: use ring_attention for that. For "
-            f"the kernel, {TO_GET_THE_KERNEL}. To keep the loops, pass implementation='xla'."
-        )
-        return loops(*args)
-
-    compiled, interpreted = (vmap_as_batch(functools.partial(pallas, x)) for x in (False, True))
-    on_tpu = functools.partial(unless_partitioned, compiled, over_chips)
-    # The interpreter fails shard_map's check_vma, and the slower one can deadlock there.
-    can_interpret = not jax.typeof(inputs.q).manual_axis_type.varying
-    elsewhere = interpreted if implementation == "pallas" and can_interpret else loops
-    # The platform being lowered for decides, so a laptop can compile the real kernel.
-    return jax.lax.platform_dependent(inputs, *others, tpu=on_tpu, default=elsewhere)
+def _results_of_no_scores(inputs: Inputs) -> Results:
+    q, rows = inputs.q, inputs.q.shape[:3]
+    out = jnp.zeros_like(q, shape=(*rows, inputs.v.shape[3]))
+    return out, jnp.full_like(q, -jnp.inf, sum_dtype(q), rows)
 
 
-def _forward(inputs: Inputs, settings: Settings) -> tuple[Array, ...]:
-    plan = make_plan(inputs, settings.scoring, settings.chip, is_backward=False)
-    kernel = decode if plan and has_few_queries(inputs) else forward
-    loops = functools.partial(xla.forward, scoring=settings.scoring)
-    return _run(settings, kernel, plan, loops, inputs)
+def _cudnn_on_a_gpu(inputs: Inputs, settings: Settings) -> Float[Array, "b h q e"]:
+    """A machine with a GPU may still be compiling for its CPU, or for a TPU."""
+    return jax.lax.platform_dependent(
+        inputs,
+        cuda=lambda x: cudnn.output(x, settings.scoring),
+        default=lambda x: _in_the_working_dtype(x, settings)[0],
+    )
 
 
-def _logsumexp(stats: Float[Array, "b h 2 q"], scoring: Scoring) -> Float[Array, "b h q"]:
-    top, total = stats[:, :, 0], stats[:, :, 1]
-    return jnp.where(total == 0, -jnp.inf, top * scoring.unit + jnp.log(total))
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
-def attend(inputs: Inputs, settings: Settings) -> Results:
-    """The output and the logsumexp."""
-    out, stats = _forward(inputs, settings)
-    return out, _logsumexp(stats, settings.scoring)
-
-
-def _attend_and_save(primals: Any, settings: Settings) -> tuple[Results, Any]:
-    """The logsumexp is saved as its two terms: added, a large maximum would round the sum away."""
-    inputs = custom_vjp_primal_tree_values(primals)
-    out, stats = (checkpoint_name(x, SAVED) for x in _forward(inputs, settings))
-    learnt_bias = inputs.bias if primals.bias is not None and primals.bias.perturbed else None
-    return (out, _logsumexp(stats, settings.scoring)), (inputs, out, stats, learnt_bias)
-
-
-def _delta(out: Array, d_out: Array, dtype: Any) -> Float[Array, "b h q"]:
-    return (out.astype(dtype) * d_out.astype(dtype)).sum(axis=3)
-
-
-def gradients_given(
-    inputs: Inputs, settings: Settings, out: Array, lse: Array, d_out: Array
-) -> tuple[Array, ...]:
-    """dQ, dK and dV for the weights exp(logit - lse), where lse may cover further keys too."""
-    rows = [lse / settings.scoring.unit, jnp.ones_like(lse), _delta(out, d_out, lse.dtype)]
-    plan = make_plan(inputs, settings.scoring, settings.chip, is_backward=True)
-    kernel = functools.partial(backward, keeps_inputs=True)
-    loops = functools.partial(xla.backward, scoring=settings.scoring)
-    return _run(settings, kernel, plan, loops, inputs, d_out, jnp.stack(rows, axis=2))
-
-
-def _pull_back(settings: Settings, saved: Any, cotangents: Any) -> tuple[Inputs]:
-    (inputs, out, stats, learnt_bias), (d_out, d_lse), scoring = saved, cotangents, settings.scoring
-    d_out = jnp.zeros_like(out) if isinstance(d_out, SymbolicZero) else d_out
-    delta = _delta(out, d_out, stats.dtype)
-    if isinstance(d_lse, SymbolicZero):
-        d_lse = None
-    else:  # the logsumexp's gradient for each logit is that logit's weight
-        delta, d_lse = delta - d_lse, d_lse[:, :, None]
-    top, total = stats[:, :, 0], stats[:, :, 1]
-    rows = jnp.stack([top, reciprocal(total), delta], axis=2)
-    rows = jnp.where(total[:, :, None] == 0, 0, rows)  # a padded query may have left NaN
-
-    def kernel(inputs: Inputs, d_out: Array, rows: Array, _: Array | None, **options: Any) -> Any:
-        return backward(inputs, d_out, rows, keeps_inputs=False, **options)
-
-    def loops(inputs: Inputs, d_out: Array, rows: Array, d_lse: Array | None, **wanted: Any) -> Any:
-        rows = xla.with_exact_delta(inputs, d_out, rows, d_lse, scoring)
-        return xla.backward(inputs, d_out, rows, scoring, **wanted)
-
-    plan = make_plan(inputs, scoring, settings.chip, is_backward=True)
-    dq, dk, dv = _run(settings, kernel, plan, loops, inputs, d_out, rows, d_lse)
-    gradients = Inputs(dq, dk, dv, None, jax.tree.map(lambda _: None, inputs.mask))
-    if learnt_bias is not None:  # loops, since it may be a sum over any of the kernel's grid axes
-        (d_bias,) = loops(inputs, d_out, rows, d_lse, wanted=("bias",))
-        gradients = gradients._replace(bias=d_bias)
-    return (gradients if inputs.factor is None else _through_factor(gradients, inputs),)
-
-
-def _through_factor(gradients: Inputs, inputs: Inputs) -> Inputs:
-    """The passes leave a traced scale out of dQ and dK, so its own gradient needs no division."""
-    factor = inputs.factor
-    assert factor is not None
-    q, dq, dk = (x.astype(factor.dtype) for x in (inputs.q, gradients.q, gradients.k))
-    d_factor = jnp.where(dq == 0, 0, q * dq).sum(keepdims=True)  # padding may hold NaN
-    dq, dk = ((x * factor).astype(inputs.q.dtype) for x in (dq, dk))
-    return gradients._replace(q=dq, k=dk, factor=d_factor)
-
-
-attend.defvjp(_attend_and_save, _pull_back, symbolic_zeros=True)
+def _in_the_working_dtype(inputs: Inputs, settings: Settings) -> Results:
+    q, k, v = (x.astype(working_dtype(x)) for x in (inputs.q, inputs.k, inputs.v))
+    out, lse = both_passes(inputs._replace(q=q, k=k, v=v), settings)
+    return out.astype(inputs.q.dtype), lse

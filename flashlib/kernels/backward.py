@@ -13,7 +13,6 @@ from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Float
 
 from flashlib.kernels.blocks import (
-    Index,
     Matrix,
     Ref,
     Specs,
@@ -23,9 +22,10 @@ from flashlib.kernels.blocks import (
     span_of,
     tables,
 )
-from flashlib.kernels.plan import Chip, Plan
+from flashlib.kernels.plan import Limits, Plan
 from flashlib.kernels.scoring import Inputs, Scoring
 from flashlib.kernels.step import Scored, Step
+from flashlib.kernels.visibility import Index
 from flashlib.kernels.walk import walk
 
 
@@ -35,8 +35,10 @@ def _accumulate(step: Step, sums: list[Ref], copies: list[Ref]) -> None:
     if step.mask.query_lengths is not None or step.mask.queries % step.plan.query_block:
         for block, copy in zip((q, d_out), copies, strict=True):
             copy[...] = block.read(count=step.real_queries).values
-        q, d_out = q._replace(ref=copies[0]), d_out._replace(ref=copies[1])
-    dq, dk, dv = sums[0], step.tokens(sums[1], "kd"), step.tokens(sums[2], "ke")
+        q_copy, d_out_copy = copies
+        q, d_out = q._replace(ref=q_copy), d_out._replace(ref=d_out_copy)
+    dq, dk_sum, dv_sum = sums
+    dk, dv = step.tokens(dk_sum, "kd"), step.tokens(dv_sum, "ke")
 
     def add(tile: Scored) -> None:
         top, share, delta = (step.refs["stats"][i : i + 1, tile.queries] for i in range(3))
@@ -57,7 +59,7 @@ def backward(
     stats: Float[Array, "b h 3 q"],
     scoring: Scoring,
     plan: Plan,
-    chip: Chip,
+    limits: Limits,
     interpret: bool,
     keeps_inputs: bool,
 ) -> tuple[Float[Array, "b h q d"], Float[Array, "b g k d"], Float[Array, "b g k e"]]:
@@ -65,6 +67,8 @@ def backward(
     (batch, heads, length, dim), (_, key_heads, keys, dim_v) = inputs.q.shape, inputs.v.shape
     group, size = heads // key_heads, plan.query_block
     chunks, blocks = pl.cdiv(keys, plan.key_chunk), pl.cdiv(length, size)
+    # One core finishes a head of keys before it starts the next, so they can share a place to wait.
+    places, place_stride = (batch * key_heads, 1) if limits.cores > 1 else (1, 0)
 
     def history(b: Index, block: Index, chunk: Index, table: dict[str, Ref]) -> tuple[Array, Array]:
         """Whether the block meets this chunk, and whether it has met an earlier one."""
@@ -75,7 +79,8 @@ def backward(
 
     def locate(b: Index, g: Index, chunk: Index, member: Index, block: Index, table: Any) -> tuple:
         if chunks > 1:  # an index that stands still fetches nothing
-            block = jnp.where(history(b, block, chunk, table)[0], block, 0)
+            meets, _ = history(b, block, chunk, table)
+            block = jnp.where(meets, block, 0)
         return b, g * group + member, block, chunk
 
     def locate_dq(b: Index, g: Index, chunk: Index, member: Index, block: Index, _: Any) -> tuple:
@@ -84,31 +89,32 @@ def backward(
         return b, g * group + member, block, chunk
 
     def kernel(table: Any, refs: Any, results: Any, dq_hbm: Ref, sums: Any, copies: Any) -> None:
+        (dq_ref, dk_ref, dv_ref), (dq_sum, dk_sum, dv_sum) = results, sums
         b, g, chunk, member, block = map(pl.program_id, range(5))
         step = Step(inputs, scoring, plan, table, refs, b, block, chunk)
         (meets, has_met), is_last = history(b, block, chunk, table), chunk == chunks - 1
 
         @pl.when((member == 0) & (block == 0))
         def start_keys() -> None:
-            for total in sums[1:]:
-                total[...] = jnp.zeros_like(total)
+            dk_sum[...] = jnp.zeros_like(dk_sum)
+            dv_sum[...] = jnp.zeros_like(dv_sum)
 
-        sums[0][...] = jnp.zeros_like(sums[0])
+        dq_sum[...] = jnp.zeros_like(dq_sum)
         if chunks > 1:
-            parked = dq_hbm.at[(b * key_heads + g) * int(chip.cores > 1), member, block]
-            pl.when(has_met & (meets | is_last))(lambda: pltpu.sync_copy(parked, sums[0]))
+            parked = dq_hbm.at[(b * key_heads + g) * place_stride, member, block]
+            pl.when(has_met & (meets | is_last))(lambda: pltpu.sync_copy(parked, dq_sum))
         _accumulate(step, sums, copies)
         if chunks > 1:
-            pl.when(meets & ~is_last)(lambda: pltpu.sync_copy(sums[0], parked))
+            pl.when(meets & ~is_last)(lambda: pltpu.sync_copy(dq_sum, parked))
 
         @pl.when(is_last)
         def finish_queries() -> None:
-            step.tokens(results[0], "qd").write(Matrix(sums[0][...] * scoring.scale, "dq"))
+            step.tokens(dq_ref, "qd").write(Matrix(dq_sum[...] * scoring.scale, "dq"))
 
         @pl.when((member == group - 1) & (block == blocks - 1))
         def finish_keys() -> None:
-            results[1][...] = (sums[1][...] * scoring.scale).astype(results[1].dtype)
-            results[2][...] = sums[2][...].astype(results[2].dtype)
+            dk_ref[...] = (dk_sum[...] * scoring.scale).astype(dk_ref.dtype)
+            dv_ref[...] = dv_sum[...].astype(dv_ref.dtype)
 
     specs = Specs(plan, group, locate)
     arrays, in_specs = specs.inputs(inputs)
@@ -120,8 +126,6 @@ def backward(
         in_specs["k"],
         in_specs["v"],
     ]
-    # One core finishes a head of keys before it starts the next, so they can share a place to wait.
-    places = batch * key_heads if chip.cores > 1 else 1
     parked = result(inputs.q, (places, group, blocks, dim, size), jnp.float32)
     sums = [(dim, size), *(layout(plan.key_chunk, width, width) for width in (dim, dim_v))]
     # Where memory is tight, each gradient overwrites a block that has had its last read.
@@ -149,7 +153,7 @@ def backward(
         input_output_aliases={position[n]: i for i, n in enumerate("qkv")} if is_in_place else {},
         compiler_params=pltpu.CompilerParams(
             dimension_semantics=("parallel", "parallel", "arbitrary", "arbitrary", "arbitrary"),
-            vmem_limit_bytes=chip.vmem,
+            vmem_limit_bytes=limits.vmem,
         ),
         interpret=interpret,
         name="attention_backward",

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from flashlib.kernels.scoring import Inputs
+
 Pass = Callable[..., tuple[Array, ...]]  # of the Inputs, then any other arrays of four axes
 
 
@@ -16,7 +18,7 @@ def vmap_as_batch(fn: Pass) -> Pass:
     folded = jax.custom_batching.custom_vmap(fn)
 
     @folded.def_vmap
-    def rule(size: int, _: Any, inputs: Any, *others: Array | None) -> Any:
+    def rule(size: int, _: Any, inputs: Inputs, *others: Array | None) -> Any:
         if size == 0:  # no kernel has an empty grid
             one = jax.tree.map(lambda x: jnp.zeros_like(x, shape=x.shape[-4:]), (inputs, *others))
             empty = tuple(jnp.zeros((0, *x.shape), x.dtype) for x in jax.eval_shape(fn, *one))
@@ -28,31 +30,34 @@ def vmap_as_batch(fn: Pass) -> Pass:
             whole = jnp.broadcast_to(x, (size, inputs.q.shape[-4], *x.shape[-3:]))
             return jax.lax.collapse(whole, 0, 2)
 
-        shared = jax.tree.map(functools.partial(fold, may_broadcast=True), inputs[3:])
-        inputs_folded = inputs._make([*map(fold, inputs[:3]), *shared])
-        results = folded(inputs_folded, *jax.tree.map(fold, others))
+        bias, mask, factor = jax.tree.map(
+            functools.partial(fold, may_broadcast=True), (inputs.bias, inputs.mask, inputs.factor)
+        )
+        q, k, v = fold(inputs.q), fold(inputs.k), fold(inputs.v)
+        results = folded(Inputs(q, k, v, bias, mask, factor), *jax.tree.map(fold, others))
         return tuple(x.reshape(size, -1, *x.shape[1:]) for x in results), (True,) * len(results)
 
     return folded
 
 
-def in_parts(fn: Pass, most: int, *args: Any) -> tuple[Array, ...]:
+def in_parts(fn: Pass, most: int, inputs: Inputs, *others: Any) -> tuple[Array, ...]:
     """Call `fn` on at most `most` sequences at a time."""
+    args = (inputs, *others)
 
     def part(start: int) -> tuple[Array, ...]:
         return fn(*jax.tree.map(lambda x: x if len(x) == 1 else x[start : start + most], args))
 
-    parts = map(part, range(0, len(args[0].q), most))
+    parts = map(part, range(0, len(inputs.q), most))
     return tuple(map(jnp.concatenate, zip(*parts, strict=True)))
 
 
-def one_by_one(fn: Pass, *args: Any) -> tuple[Array, ...]:
+def one_by_one(fn: Pass, inputs: Inputs, *others: Any) -> tuple[Array, ...]:
     """A loop over a batch of symbolic size, which a kernel's tables in SMEM could not have."""
 
     def sequence(n: Array) -> tuple[Array, ...]:
         def own(x: Array) -> Array:
             return x if x.shape[0] == 1 else jax.lax.dynamic_slice_in_dim(x, n, 1)
 
-        return tuple(x[0] for x in fn(*jax.tree.map(own, args)))
+        return tuple(x[0] for x in fn(*jax.tree.map(own, (inputs, *others))))
 
-    return jax.lax.map(sequence, jnp.arange(args[0].q.shape[0]))
+    return jax.lax.map(sequence, jnp.arange(inputs.q.shape[0]))

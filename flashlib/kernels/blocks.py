@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import pallas as pl
-from jaxtyping import Array, Float, Int, Real
+from jaxtyping import Array, Float, Real
 
 from flashlib.kernels.plan import LANES, Plan
 from flashlib.kernels.scoring import Inputs, Scoring
-from flashlib.kernels.visibility import Mask, Span
+from flashlib.kernels.visibility import Index, Mask, Span
 
 Ref = Any  # Pallas has no public type for its references that mypy can index
-Index = Int[Array, ""]
 ZERO = np.int32(0)  # a plain 0 would have 64 bits under jax_enable_x64, which a TPU refuses
+NUMBERS_IN_A_SPAN = len(Span._fields)
 SCALARS = ("lowest", "highest", "query_lengths", "key_lengths")
 
 
@@ -42,6 +42,7 @@ class Matrix(NamedTuple):
 
 
 def matmul(a: Matrix, b: Matrix, axes: str, scoring: Scoring) -> Float[Array, "rows columns"]:
+    """The product with these axes: a sum over the letter that they leave out."""
     a, b = (a, b) if axes[0] in a.axes else (b, a)
     (shared,) = set(a.axes) - set(axes)
     sums = ((a.axes.index(shared),), (b.axes.index(shared),)), ((), ())
@@ -58,14 +59,18 @@ class Tokens(NamedTuple):
     def of(cls, ref: Ref, axes: str, width: int) -> "Tokens":
         return cls(ref, "".join(layout(axes[0], axes[1], width)))
 
+    @property
+    def token_axis(self) -> int:
+        return 0 if self.axes[0] in "qk" else 1
+
     def at(self, tokens: Any) -> tuple[Any, Any]:
-        return (tokens, slice(None)) if self.axes[0] in "qk" else (slice(None), tokens)
+        return (tokens, slice(None)) if self.token_axis == 0 else (slice(None), tokens)
 
     def read(self, tokens: Any = slice(None), count: Index | int | None = None) -> Matrix:
         """Past the first `count` of them there may be anything, even NaN, so those become zeros."""
         x = self.ref[self.at(tokens)]
         if count is not None:
-            position = jax.lax.broadcasted_iota(jnp.int32, x.shape, int(self.axes[1] in "qk"))
+            position = jax.lax.broadcasted_iota(jnp.int32, x.shape, self.token_axis)
             x = jnp.where(position < count, x.astype(jnp.float32), 0.0).astype(x.dtype)
         return Matrix(x, self.axes)
 
@@ -103,8 +108,10 @@ def of_sequence(inputs: Inputs, table: dict[str, Ref], batch: Index) -> Mask:
 
 
 def span_of(table: dict[str, Ref], batch: Index, block: Index, blocks: int) -> Span:
-    row = block if table["spans"].shape[0] == 4 * blocks else batch * blocks + block
-    return Span(*(table["spans"][4 * row + i] for i in range(4)))
+    spans = table["spans"]
+    serves_every_sequence = spans.shape[0] == NUMBERS_IN_A_SPAN * blocks
+    row = block if serves_every_sequence else batch * blocks + block
+    return Span(*(spans[NUMBERS_IN_A_SPAN * row + i] for i in range(NUMBERS_IN_A_SPAN)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,11 +145,11 @@ class Specs:
     def pairs(self, x: Array, keys: int) -> tuple[Array, pl.BlockSpec]:
         """For an array that broadcasts to the scores. A column for the queries goes as a row."""
         x = x.astype(jnp.int8) if x.dtype == bool else x  # Pallas would widen it to 32 bits
-        shape, order = x.shape, -1 if is_column(x.shape) else 1
+        shape = x.shape
 
         def pick(*position: Index) -> tuple:
             b, h, i, j = (p if n > 1 else ZERO for p, n in zip(position, shape, strict=True))
-            return b, h, *(i, j)[::order]
+            return (b, h, j, i) if is_column(shape) else (b, h, i, j)
 
         if is_column(shape):
             return x.swapaxes(2, 3), self._spec((1, self.plan.query_block), pick)
@@ -152,7 +159,7 @@ class Specs:
         return x, self._spec((rows, self.plan.key_chunk), pick)
 
     def inputs(self, inputs: Inputs) -> tuple[dict[str, Array], dict[str, pl.BlockSpec]]:
-        q, k, v = inputs[:3]
+        q, k, v = inputs.q, inputs.k, inputs.v
         both = {
             name: (flipped(x, x.shape[3]), spec(x.shape[3]))
             for name, x, spec in (("q", q, self.queries), ("k", k, self.keys), ("v", v, self.keys))

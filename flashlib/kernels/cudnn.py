@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from flashlib.kernels.batching import vmap_as_batch
+from flashlib.kernels.batching import Pass, vmap_as_batch
 from flashlib.kernels.scoring import Inputs, Scoring
 
 
@@ -15,24 +15,23 @@ def obstacle(inputs: Inputs, scoring: Scoring, return_residual: bool) -> str | N
     q, v, bias, mask = inputs.q, inputs.v, inputs.bias, inputs.mask
     if any(map(jax.export.is_symbolic_dim, (*q.shape, *v.shape))):
         return "symbolic sizes"
-    (low, high), dim = mask.band, q.shape[3]
+    low, high = mask.band
+    dim, dim_v = q.shape[3], v.shape[3]
+    has_odd_heads = dim % 8 != 0 or dim > 128 or dim != dim_v
+    hides_scores = bias is not None or mask.array is not None
+    has_odd_window = low is not None and (high is None or mask.queries > mask.keys)
     capability = getattr(jax.local_devices()[0], "compute_capability", "")
+    has_recent_gpu = capability[:1].isdigit() and float(capability) >= 8
     reasons = {
         "a dtype other than bfloat16 or float16": q.dtype not in (jnp.bfloat16, jnp.float16),
-        "heads other than equal multiples of 8 up to 128": dim % 8
-        or dim > 128
-        or dim != v.shape[3],
+        "heads other than equal multiples of 8 up to 128": has_odd_heads,
         "return_residual, which it gives with no gradient": return_residual,
         "logit_softcap, or a scale that is not positive": scoring.cap or scoring.scale <= 0,
-        "a bias or a mask, which could hide a whole row": bias is not None
-        or mask.array is not None,
+        "a bias or a mask, which could hide a whole row": hides_scores,
         "lengths, segment_ids or a traced query_offset": not mask.is_fixed,
-        "a query_offset, or a window that is not causal": high not in (0, None)
-        or (low is not None and (high is None or mask.queries > mask.keys)),
+        "a query_offset, or a window that is not causal": high not in (0, None) or has_odd_window,
         "a single query or key": 1 in (mask.queries, mask.keys),
-        "a machine with no NVIDIA GPU of compute capability 8 or more": not (
-            capability[:1].isdigit() and float(capability) >= 8
-        ),
+        "a machine with no NVIDIA GPU of compute capability 8 or more": not has_recent_gpu,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
@@ -50,28 +49,42 @@ def _call(
     ).swapaxes(1, 2)
 
 
-def _run(scoring: Scoring, inputs: Inputs, *d_out: Array) -> tuple[Array, ...]:
-    """Both passes make the same forward call, so that XLA makes it once."""
-    out, pullback = jax.vjp(functools.partial(_call, inputs, scoring), *inputs[:3])
-    return pullback(*d_out) if d_out else (out,)
+def _output_and_pullback(scoring: Scoring, inputs: Inputs) -> tuple[Array, Pass]:
+    """Both passes make this same call, so that XLA makes it once."""
+    return jax.vjp(functools.partial(_call, inputs, scoring), inputs.q, inputs.k, inputs.v)
 
 
-def attend(inputs: Inputs, scoring: Scoring) -> Float[Array, "b h q d"]:
+def _forward(scoring: Scoring, inputs: Inputs) -> tuple[Array, ...]:
+    out, _ = _output_and_pullback(scoring, inputs)
+    return (out,)
+
+
+def _backward(scoring: Scoring, inputs: Inputs, d_out: Array) -> tuple[Array, ...]:
+    _, pullback = _output_and_pullback(scoring, inputs)
+    return pullback(d_out)
+
+
+def output(inputs: Inputs, scoring: Scoring) -> Float[Array, "b h q d"]:
     """cuDNN takes no traced scale, so that goes into q, which is rounded again."""
     if inputs.factor is not None:
         q = (inputs.q.astype(inputs.factor.dtype) * inputs.factor).astype(inputs.q.dtype)
         inputs = inputs._replace(q=q, factor=None)
-    return _attend(inputs, scoring)
+    return _both_passes(inputs, scoring)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
-def _attend(inputs: Inputs, scoring: Scoring) -> Float[Array, "b h q d"]:
-    return vmap_as_batch(functools.partial(_run, scoring))(inputs)[0]
+def _both_passes(inputs: Inputs, scoring: Scoring) -> Float[Array, "b h q d"]:
+    (out,) = vmap_as_batch(functools.partial(_forward, scoring))(inputs)
+    return out
+
+
+def _forward_and_save(inputs: Inputs, scoring: Scoring) -> tuple[Array, Inputs]:
+    return _both_passes(inputs, scoring), inputs
 
 
 def _pull_back(scoring: Scoring, inputs: Inputs, d_out: Array) -> tuple[Inputs]:
-    dq, dk, dv = vmap_as_batch(functools.partial(_run, scoring))(inputs, d_out)
+    dq, dk, dv = vmap_as_batch(functools.partial(_backward, scoring))(inputs, d_out)
     return (inputs._replace(q=dq, k=dk, v=dv),)
 
 
-_attend.defvjp(lambda inputs, scoring: (_attend(inputs, scoring), inputs), _pull_back)
+_both_passes.defvjp(_forward_and_save, _pull_back)

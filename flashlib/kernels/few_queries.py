@@ -10,13 +10,15 @@ from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Float
 
 from flashlib.kernels import blocks
-from flashlib.kernels.blocks import ZERO, Index, Matrix, Ref, Tokens, flipped, layout
-from flashlib.kernels.plan import LANES, Chip, Plan, round_up
+from flashlib.kernels.blocks import ZERO, Matrix, Ref, Tokens, flipped, layout
+from flashlib.kernels.plan import LANES, SUBLANES, WORD, Limits, MiB, Plan, round_up
 from flashlib.kernels.scoring import LOWEST, Inputs, Scoring, reciprocal
+from flashlib.kernels.visibility import Index
 
 MOST_QUERIES = 32
 MOST_ROWS = 256  # past about half of this, the arithmetic outlasts the DMAs
-CHUNK_BYTES = 2**21  # of K and V together. A sequence's end is rounded up to a chunk
+CHUNK_BYTES = 2 * MiB  # of K and V together. A sequence's end is rounded up to a chunk
+CHUNKS_IN_VMEM = 8  # room for two buffers, the scores, and what is worked out from them
 
 
 def has_few_queries(inputs: Inputs) -> bool:
@@ -32,28 +34,30 @@ def _heads_together(inputs: Inputs) -> int:
     of other heads: wasted arithmetic, which the wait for HBM hides.
     """
     (_, heads, queries, dim), (_, key_heads, _, dim_v) = inputs.q.shape, inputs.v.shape
-    fills_tiles = dim == dim_v == LANES or (key_heads >= 8 and dim % LANES == dim_v % LANES == 0)
+    fills_tiles = dim == dim_v == LANES or (
+        key_heads >= SUBLANES and dim % LANES == dim_v % LANES == 0
+    )
     is_free = fills_tiles and key_heads.bit_count() == 1
     return key_heads if is_free and heads * queries <= MOST_ROWS else 1
 
 
-def decode(
-    inputs: Inputs, scoring: Scoring, plan: Plan, chip: Chip, interpret: bool
+def forward_for_few(
+    inputs: Inputs, scoring: Scoring, plan: Plan, limits: Limits, interpret: bool
 ) -> tuple[Float[Array, "b h q e"], Float[Array, "b h 2 q"]]:
     """What `forward` returns."""
     (batch, heads, queries, dim), (_, key_heads, keys, dim_v) = inputs.q.shape, inputs.v.shape
     together = _heads_together(inputs)
     sets, rows_a_head = key_heads // together, heads // key_heads * queries
     real_rows = together * rows_a_head
-    rows = round_up(real_rows, 8)
+    rows = round_up(real_rows, SUBLANES)
     q = inputs.q.reshape(batch, sets, real_rows, dim)
     q = jnp.pad(q, ((0, 0), (0, 0), (0, rows - real_rows), (0, 0)))
     k, v = (
         x.swapaxes(1, 2).reshape(batch, 1, -1, x.shape[3]) if together > 1 else x
-        for x in inputs[1:3]
+        for x in (inputs.k, inputs.v)
     )
-    column_bytes = max((dim + dim_v) * q.dtype.itemsize, 4 * rows)  # in K and V, or in the scores
-    fitting = min(CHUNK_BYTES, chip.vmem // 8) // column_bytes
+    column_bytes = max((dim + dim_v) * q.dtype.itemsize, WORD * rows)  # of K and V, or of scores
+    fitting = min(CHUNK_BYTES, limits.vmem // CHUNKS_IN_VMEM) // column_bytes
     columns = round_up(min(fitting, k.shape[2]), max(LANES, together))
     tokens = columns // together
     turns = pl.cdiv(keys, tokens)
@@ -85,10 +89,11 @@ def decode(
         def merge() -> None:
             row = lax.broadcasted_iota(jnp.int32, (rows, 1), 0)
             column = lax.broadcasted_iota(jnp.int32, (1, columns), 1)
+            # `together` is a power of two, so a shift divides by it, and `&` takes the remainder.
             key = chunk * tokens + (column >> (together.bit_length() - 1))
             visible = mask.visible(lax.rem(row, jnp.int32(queries)), key)
             if together > 1:
-                visible &= lax.div(row, jnp.int32(rows_a_head)) == column & (together - 1)
+                visible &= lax.div(row, jnp.int32(rows_a_head)) == (column & (together - 1))
             k_tile = Tokens.of(k_ref, "kd", dim).read()
             products = blocks.matmul(Matrix(q_ref[...], "qd"), k_tile, "qk", scoring)
             products = blocks.with_factor(products, table, b)
@@ -126,7 +131,7 @@ def decode(
             scratch_shapes=[pltpu.VMEM((rows, dim_v), jnp.float32)],
         ),
         compiler_params=pltpu.CompilerParams(
-            dimension_semantics=("parallel", "parallel", "arbitrary"), vmem_limit_bytes=chip.vmem
+            dimension_semantics=("parallel", "parallel", "arbitrary"), vmem_limit_bytes=limits.vmem
         ),
         interpret=interpret,
         name="attention_decode",

@@ -9,7 +9,6 @@ from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Float
 
 from flashlib.kernels.blocks import (
-    Index,
     Matrix,
     Ref,
     Specs,
@@ -19,13 +18,16 @@ from flashlib.kernels.blocks import (
     span_of,
     tables,
 )
-from flashlib.kernels.plan import Chip, Plan
+from flashlib.kernels.plan import SUBLANES, Limits, Plan
 from flashlib.kernels.scoring import LOWEST, Inputs, Scoring, reciprocal
 from flashlib.kernels.step import Scored, Step
+from flashlib.kernels.visibility import Index
 from flashlib.kernels.walk import walk
 
 
-def _attend(step: Step, out_ref: Ref, stats_ref: Ref, max_ref: Ref, sum_ref: Ref, acc: Ref) -> None:
+def _online_softmax(
+    step: Step, out_ref: Ref, stats_ref: Ref, max_ref: Ref, sum_ref: Ref, acc: Ref
+) -> None:
     turn, turns = pl.program_id(3), pl.num_programs(3)
 
     @pl.when(turns == 1 or turn == 0)
@@ -41,8 +43,8 @@ def _attend(step: Step, out_ref: Ref, stats_ref: Ref, max_ref: Ref, sum_ref: Ref
         keep, p = (step.scoring.exp(x - new_max) for x in (old_max, tile.logits))
         weighted = step.matmul(tile.v, Matrix(p.astype(tile.v.values.dtype), "kq"), "eq")
         max_ref[at] = new_max
-        # A sum for each of the 8 sublanes, to be added together once, at the end.
-        sum_ref[at] = keep * sum_ref[at] + p.reshape(-1, 8, p.shape[1]).sum(axis=0)
+        # A sum for each sublane, to be added together once, at the end.
+        sum_ref[at] = keep * sum_ref[at] + p.reshape(-1, SUBLANES, p.shape[1]).sum(axis=0)
         acc[at] = keep * acc[at] + weighted
 
     walk(step, step.tokens(step.refs["q"], "qd"), merge)
@@ -59,12 +61,12 @@ def _attend(step: Step, out_ref: Ref, stats_ref: Ref, max_ref: Ref, sum_ref: Ref
 
 
 def forward(
-    inputs: Inputs, scoring: Scoring, plan: Plan, chip: Chip, interpret: bool
+    inputs: Inputs, scoring: Scoring, plan: Plan, limits: Limits, interpret: bool
 ) -> tuple[Float[Array, "b h q e"], Float[Array, "b h 2 q"]]:
     """The output, and each query's largest logit and the sum of its raw weights."""
     lead, group = inputs.q.shape[:2], inputs.q.shape[1] // inputs.k.shape[1]
     if plan.heads > 1:  # nothing tells one sequence from another, so a step may mix them
-        q, k, v = (x.reshape(1, -1, *x.shape[2:]) for x in inputs[:3])
+        q, k, v = (x.reshape(1, -1, *x.shape[2:]) for x in (inputs.q, inputs.k, inputs.v))
         inputs = inputs._replace(q=q, k=k, v=v)
     (batch, heads, length, _), (_, _, keys, dim_v) = inputs.q.shape, inputs.v.shape
     blocks, turns = pl.cdiv(length, plan.query_block), pl.cdiv(keys, plan.key_chunk)
@@ -86,13 +88,15 @@ def forward(
 
     def kernel(table: dict[str, Ref], refs: dict[str, Ref], results: Any, states: Any) -> None:
         b, _, block, turn = map(pl.program_id, range(4))
-        chunk = chunks_of(b, block, table)[0] + turn
+        first_chunk, _ = chunks_of(b, block, table)
+        chunk = first_chunk + turn
         for head, state in enumerate(states):
             own, out = refs, results
             if plan.heads > 1:
                 own = {n: ref.at[head if n == "q" else head // group] for n, ref in refs.items()}
                 out = [ref.at[head] for ref in results]
-            _attend(Step(inputs, scoring, plan, table, own, b, block, chunk), *out, *state)
+            step = Step(inputs, scoring, plan, table, own, b, block, chunk)
+            _online_softmax(step, *out, *state)
 
     specs = Specs(plan, group, locate)
     arrays, in_specs = specs.inputs(inputs)
@@ -100,7 +104,7 @@ def forward(
         result(inputs.q, (batch, heads, *layout(length, dim_v, dim_v))),
         result(inputs.q, (batch, heads, 2, length), jnp.float32),
     )
-    state = [pltpu.VMEM((rows, plan.query_block), jnp.float32) for rows in (1, 8, dim_v)]
+    state = [pltpu.VMEM((rows, plan.query_block), jnp.float32) for rows in (1, SUBLANES, dim_v)]
     ((out, stats),) = pl.pallas_call(
         kernel,
         out_shape=[results],
@@ -113,7 +117,7 @@ def forward(
         ),
         compiler_params=pltpu.CompilerParams(
             dimension_semantics=("parallel", "parallel", "parallel", "arbitrary"),
-            vmem_limit_bytes=chip.vmem,
+            vmem_limit_bytes=limits.vmem,
         ),
         interpret=interpret,
         name="attention_forward",

@@ -11,26 +11,53 @@ from jax.experimental.pallas import tpu as pltpu
 from flashlib.kernels.scoring import Inputs, Scoring
 from flashlib.kernels.visibility import Mask
 
+MiB = 2**20
 SUBLANES, LANES = 8, 128
-TILE_QUERIES = 256
+WORD = 4  # the bytes of a float32 or an int32
+
+# What takes room in VMEM. A token's width is the lanes of its key and its value together.
+BUFFERS = 2  # the pipeline loads one copy of a block while the kernel works on another
+FLOAT32_COPIES = 3  # room for a block's sums and its scores, and what is being worked out from them
+SEGMENT_BYTES = BUFFERS * SUBLANES * WORD  # a row of ids is padded to a whole tile
+
+# A block is unrolled, so the dearer it is, the longer it takes to compile.
+LARGEST_PLAIN_BLOCK = 1024
+LARGEST_DEAR_BLOCK = 512  # with a bias, a mask array, full precision, or wide heads
+USUAL_WIDTH = 2 * 128  # heads of 128
+WIDEST_PLAIN = 2 * 256  # heads of 256
+
 BLOCK_OVERHEAD = 96  # filling and draining the MXU costs a block about as much as this many queries
+LONG_BLOCK = 4  # in largest blocks. With no key to skip, it fills and drains the MXU less often
+LONE_BLOCK = 4  # in widths of the MXU. With no loop, the compiler schedules few queries better
 LONGEST_CHUNK = 32768  # the first chunk loads with no work to hide behind
+WINDOWS_A_CHUNK = 2  # a longer chunk could not load behind the little work that a window leaves
+
+# These were found by pricing their neighbours.
+TILE_QUERIES = 256
+BACKWARD_TILE_KEYS, BACKWARD_TILE_QUERIES = 512, 1024
+TILES_AHEAD = 4
+TILES_AHEAD_OF_A_WIDE_MXU = 6  # along a band, whose masks give the vector unit more to do
 
 
-class Chip(NamedTuple):
-    vmem: int  # the bytes that our kernels may use
+class Limits(NamedTuple):
+    """What a chip offers our kernels."""
+
+    vmem: int  # bytes
     smem: int
-    mxu: int
+    mxu: int  # columns
     cores: int
 
 
-def find_chip() -> Chip:
-    """The TPU being compiled for. With none, figures that are safe on any."""
+SAFE_ON_ANY_CHIP = Limits(vmem=12 * MiB, smem=MiB // 2, mxu=256, cores=2)
+
+
+def find_limits() -> Limits:
+    """Of the TPU being compiled for. The compiler needs some of each memory for itself."""
     if not pltpu.is_tpu_device():
-        return Chip(12 * 2**20, 2**19, 256, 2)
+        return SAFE_ON_ANY_CHIP
     info = pltpu.get_tpu_info()
     vmem, smem = info.vmem_capacity_bytes * 3 // 4, info.smem_capacity_bytes // 2
-    return Chip(vmem, smem, info.mxu_column_size, info.num_cores)
+    return Limits(vmem, smem, info.mxu_column_size, info.num_cores)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,55 +73,99 @@ class Plan:
     heads: int  # in each step of the grid
 
 
-def make_plan(inputs: Inputs, scoring: Scoring, chip: Chip, is_backward: bool) -> Plan | None:
+class Room(NamedTuple):
+    """What fits in VMEM. Half is for a block's queries, sums and scores, and half for the keys."""
+
+    width: int
+    token_bytes: int
+    block: int  # the most queries, or keys, in a square block
+    keys: int  # the most in a chunk
+
+
+def forward_plan(inputs: Inputs, scoring: Scoring, limits: Limits) -> Plan | None:
     """None if a size other than the batch's is symbolic, or the smallest blocks would not fit."""
-    q, v, bias, mask = inputs.q, inputs.v, inputs.bias, inputs.mask
+    room = _room(inputs, scoring, limits, lane_bytes=BUFFERS * inputs.q.dtype.itemsize)
+    if room is None:
+        return None
+    mask = inputs.mask
+    if mask.is_fixed and not mask.has_band:
+        query_block, key_block = _blocks_with_nothing_to_skip(mask, room, limits)
+    else:
+        query_block, key_block = _usual_blocks(mask, room)
+    most_keys = room.keys
+    if mask.window is not None:
+        most_keys = min(most_keys, WINDOWS_A_CHUNK * max(mask.window, key_block))
+    chunk = _even_share(mask.keys, most_keys, key_block)
+    ahead = TILES_AHEAD_OF_A_WIDE_MXU if mask.has_band and limits.mxu > LANES else TILES_AHEAD
+    plan = Plan(query_block, key_block, chunk, limits.mxu, TILE_QUERIES, ahead, heads=1)
+    return dataclasses.replace(plan, heads=_heads_a_step(inputs, plan, room, limits))
+
+
+def backward_plan(inputs: Inputs, scoring: Scoring, limits: Limits) -> Plan | None:
+    """Each array now has a gradient beside it, and a float32 sum for that."""
+    array_bytes = BUFFERS * inputs.q.dtype.itemsize
+    room = _room(inputs, scoring, limits, lane_bytes=2 * array_bytes + WORD)
+    if room is None:
+        return None
+    query_block, key_block = _usual_blocks(inputs.mask, room)
+    chunk = _even_share(inputs.mask.keys, room.keys, key_block)
+    tile = BACKWARD_TILE_KEYS, BACKWARD_TILE_QUERIES
+    return Plan(query_block, key_block, chunk, *tile, ahead=0, heads=1)
+
+
+def _room(inputs: Inputs, scoring: Scoring, limits: Limits, lane_bytes: int) -> Room | None:
+    q, v, mask = inputs.q, inputs.v, inputs.mask
     if any(map(jax.export.is_symbolic_dim, (*q.shape[1:], *v.shape[1:]))):
         return None
     width = round_up(q.shape[3], LANES) + round_up(v.shape[3], LANES)
-    # The pipeline holds each array twice. Going backward there are gradients and f32 sums too.
-    token_bytes = width * (4 * q.dtype.itemsize + 4 if is_backward else 2 * q.dtype.itemsize)
-    pair_bytes = sum(2 * x.dtype.itemsize for x in (bias, mask.array) if x is not None)
+    token_bytes, half = width * lane_bytes, limits.vmem // 2
+    pair_bytes = sum(BUFFERS * x.dtype.itemsize for x in (inputs.bias, mask.array) if x is not None)
 
-    # A block is unrolled, so the dearer it is, the longer it takes to compile.
-    is_plain = scoring.precision == jax.lax.Precision.DEFAULT and width <= 512 and not pair_bytes
-    largest = 1024 if is_plain else 512
-    # Half of the VMEM is for a block's queries, sums and scores; the other half is for the keys.
-    while largest * (token_bytes + 12 * width + 12 * largest) > chip.vmem // 2:
-        if (largest := largest // 2) < LANES:
+    is_quick = scoring.precision == jax.lax.Precision.DEFAULT
+    is_plain = is_quick and width <= WIDEST_PLAIN and pair_bytes == 0
+    block = LARGEST_PLAIN_BLOCK if is_plain else LARGEST_DEAR_BLOCK
+    while block * (token_bytes + FLOAT32_COPIES * WORD * (width + block)) > half:
+        block //= 2
+        if block < LANES:
             return None
-    key_bytes = token_bytes + largest * pair_bytes + (0 if mask.key_segments is None else 64)
-    capacity = min(chip.vmem // 2 // key_bytes, LONGEST_CHUNK)
+    key_bytes = token_bytes + block * pair_bytes
+    if mask.key_segments is not None:
+        key_bytes += SEGMENT_BYTES
+    return Room(width, token_bytes, block, keys=min(half // key_bytes, LONGEST_CHUNK))
 
-    block, key_block = _least_waste(mask.queries, largest), _even_share(mask.keys, largest, LANES)
+
+def _usual_blocks(mask: Mask, room: Room) -> tuple[int, int]:
+    query_block = _least_waste(mask.queries, room.block)
     if mask.has_band and mask.queries > LANES:
-        key_block = block  # so that an edge of the band crosses every block in the same way
-    elif mask.is_fixed and not (mask.has_band or is_backward):
-        # With nothing to skip, a longer block fills and drains the MXU less often.
-        key_block = _even_share(mask.keys, min(1024 * largest // width, capacity), LANES)
-        if mask.keys <= key_block:  # with no loop, the compiler schedules a narrower one better
-            block = _least_waste(mask.queries, min(largest, 4 * chip.mxu))
-    if is_backward:
-        chunk = _even_share(mask.keys, capacity, key_block)
-        return Plan(block, key_block, chunk, 512, 1024, ahead=0, heads=1)
-
-    if (window := mask.window) is not None:  # a long chunk could not load behind so little work
-        capacity = min(capacity, 2 * max(window, key_block))
-    chunk = _even_share(mask.keys, capacity, key_block)
-    ahead = 6 if mask.has_band and chip.mxu > LANES else 4  # found by pricing 2 to 8
-    plan = Plan(block, key_block, chunk, chip.mxu, TILE_QUERIES, ahead, heads=1)
-    if pair_bytes or inputs.factor is not None or not is_one_block(mask, plan):
-        return plan
-    unrolled = 512 * largest**2 // (width * max(block, 256) * max(key_block, 256))
-    room = min(unrolled, chip.vmem // 2 // ((block + key_block) * (token_bytes + 2 * width)))
-    return dataclasses.replace(plan, heads=_heads_a_step(inputs, room))
+        return query_block, query_block  # so that an edge crosses every block in the same way
+    return query_block, _even_share(mask.keys, room.block, LANES)
 
 
-def _heads_a_step(inputs: Inputs, room: int) -> int:
+def _blocks_with_nothing_to_skip(mask: Mask, room: Room, limits: Limits) -> tuple[int, int]:
+    longest = LONG_BLOCK * room.block * USUAL_WIDTH // room.width
+    key_block = _even_share(mask.keys, min(longest, room.keys), LANES)
+    is_lone = mask.keys <= key_block
+    most_queries = min(room.block, LONE_BLOCK * limits.mxu) if is_lone else room.block
+    return _least_waste(mask.queries, most_queries), key_block
+
+
+def _heads_a_step(inputs: Inputs, plan: Plan, room: Room, limits: Limits) -> int:
     """Short heads go several to a step, so that one's start overlaps another's end."""
+    tells_heads_apart = any(x is not None for x in (inputs.bias, inputs.mask.array, inputs.factor))
+    if tells_heads_apart or not is_one_block(inputs.mask, plan):
+        return 1
+    # A step unrolls no more than the dearest block would, and each head costs at least a tile.
+    scores_a_head = max(plan.query_block, TILE_QUERIES) * max(plan.key_block, TILE_QUERIES)
+    unrolled = WIDEST_PLAIN * room.block**2 // (room.width * scores_a_head)
+    sum_bytes = WORD * room.width // 2  # a float32 output, which is about half a token's width
+    head_bytes = (plan.query_block + plan.key_block) * (room.token_bytes + sum_bytes)
+    most = min(unrolled, limits.vmem // 2 // head_bytes)
     heads, group = math.prod(inputs.q.shape[:2]), inputs.q.shape[1] // inputs.v.shape[1]
-    counts = [n for n in range(2, room + 1) if heads % n == 0 and 0 in (n % group, group % n)]
-    return max(counts, default=1)
+
+    def shares_out_evenly(count: int) -> bool:
+        return heads % count == 0 and (count % group == 0 or group % count == 0)
+
+    return max(filter(shares_out_evenly, range(2, most + 1)), default=1)
 
 
 def is_one_block(mask: Mask, plan: Plan) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,10 @@ class Inputs(NamedTuple):
     mask: Mask
     # A traced scale. It multiplies the products of q and k, and Scoring's own scale is then 1.
     factor: Float[Array, "#b 1 1 1"] | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in (*self.q.shape, *self.k.shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,11 +65,6 @@ class Scoring:
         if not self.cap:
             return gradient
         return gradient * (1 - jnp.tanh(products * (self.scale / self.cap)) ** 2)
-
-
-def sum_dtype(x: Array) -> Any:
-    """Of scores and sums. jnp.promote_types would raise under strict dtype promotion."""
-    return jnp.float64 if x.dtype == jnp.float64 else jnp.float32
 
 
 def reciprocal(total: Scores) -> Scores:

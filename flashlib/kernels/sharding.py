@@ -18,7 +18,7 @@ def may_be_partitioned() -> bool:
 
 def on_each_device(attend: Callable[[Inputs], Any], inputs: Inputs) -> Any:
     """Where the mesh's axes are explicit, q's type says how to split. A sequence is gathered."""
-    queries, keys = (jax.typeof(x).sharding for x in inputs[:2])
+    queries, keys = (jax.typeof(x).sharding for x in (inputs.q, inputs.k))
     meshes = (jax.typeof(x).sharding.mesh for x in jax.tree.leaves(inputs))
     if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
         return attend(varying_alike(inputs))

@@ -14,11 +14,11 @@ from jax.experimental import pallas as pl
 from jaxtyping import Array, Float
 
 from flashlib.kernels import blocks
-from flashlib.kernels.blocks import Index, Matrix, Ref, Tokens, is_column, pair_arrays
+from flashlib.kernels.blocks import Matrix, Ref, Tokens, is_column, pair_arrays
 from flashlib.kernels.plan import LANES, Plan
 from flashlib.kernels.scoring import Inputs, Scoring
 from flashlib.kernels.tiles import Tile
-from flashlib.kernels.visibility import Mask
+from flashlib.kernels.visibility import Index, Mask
 
 
 class Scored(NamedTuple):

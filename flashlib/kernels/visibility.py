@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+Index = Int[Array, ""]
 Positions = Int[Array, "..."]
 SEGMENT_GRAIN = 128  # keys whose segments are summarised together
 
@@ -91,8 +92,12 @@ class Mask:
         if self.query_segments is None or self.key_segments is None:
             return span
         other = _segment_spans(self.query_segments[:, 0, :, 0], self.key_segments[:, 0, 0], block)
-        narrower = (jnp.maximum, jnp.minimum) * 2
-        return Span(*(pick(a, b) for pick, a, b in zip(narrower, span, other, strict=True)))
+        return Span(
+            jnp.maximum(span.start, other.start),
+            jnp.minimum(span.stop, other.stop),
+            jnp.maximum(span.clear_start, other.clear_start),
+            jnp.minimum(span.clear_stop, other.clear_stop),
+        )
 
 
 def _segment_spans(queries: Int[Array, "b q"], keys: Int[Array, "b k"], block: int) -> Span:

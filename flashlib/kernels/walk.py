@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
 
-from flashlib.kernels.blocks import Index, Tokens, span_of
+from flashlib.kernels.blocks import Tokens, span_of
 from flashlib.kernels.plan import is_one_block
 from flashlib.kernels.step import Scored, Step
 from flashlib.kernels.tiles import STAIR, Tile, cut, kinds_of_block
+from flashlib.kernels.visibility import Index
 
 
 def walk(step: Step, q: Tokens, visit: Callable[[Scored], None]) -> None:
@@ -51,8 +52,12 @@ def walk(step: Step, q: Tokens, visit: Callable[[Scored], None]) -> None:
         shift = first_key - step.block * plan.query_block
         edges = [(shift == edge, tiles) for edge, tiles in kinds.edges.items()]
         cases = [(is_clear, kinds.clear), *edges, (None, kinds.tail)]
-        known = [(test, partial(visit_tiles, first_key, tiles)) for test, tiles in cases if tiles]
-        _first_of(known + [(None, partial(visit_strips, first_key))] * kinds.has_others)
+        branches = [
+            (test, partial(visit_tiles, first_key, tiles)) for test, tiles in cases if tiles
+        ]
+        if kinds.has_others:
+            branches.append((None, partial(visit_strips, first_key)))
+        _first_of(branches)
 
     return _for_each(start, stop, size, visit_block)
 
@@ -69,5 +74,6 @@ def _first_of(branches: list[tuple[Any, Any]]) -> None:
     for test, branch in branches[:-1]:
         pl.when(is_left & test)(branch)
         is_left &= ~test
-    for _, branch in branches[-1:]:
-        pl.when(is_left)(branch)
+    if branches:
+        _, last = branches[-1]
+        pl.when(is_left)(last)

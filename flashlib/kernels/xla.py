@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from flashlib.kernels.scoring import Inputs, Scoring, reciprocal, sum_dtype
+from flashlib.kernels.dtypes import sum_dtype
+from flashlib.kernels.scoring import Inputs, Scoring, reciprocal
+from flashlib.kernels.visibility import Index
 
-Index = Int[Array, ""]
 BLOCK = 512
 
 
@@ -116,7 +117,8 @@ def forward(
         top, total, acc = over_keys(merge, (column + jnp.finfo(acc.dtype).min, column, acc))
         stats = jnp.concatenate([jnp.where(total == 0, 0, top), total], axis=3).swapaxes(2, 3)
         out = (acc * reciprocal(total)).astype(inputs.q.dtype)
-        return _add(results[0], out, queries.start, 0), _add(results[1], stats, 0, queries.start)
+        all_out, all_stats = results
+        return _add(all_out, out, queries.start, 0), _add(all_stats, stats, 0, queries.start)
 
     out = jnp.zeros_like(inputs.q, shape=(*lead, length, dim_v))
     return _sweep(inputs, row, (out, _zeros(inputs, *lead, 2, length)))

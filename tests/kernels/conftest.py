@@ -9,7 +9,7 @@ from flashlib.kernels import plan, xla
 def small_chip(monkeypatch):
     """So little VMEM that a few hundred tokens span several blocks and chunks."""
     monkeypatch.setattr(
-        api, "find_chip", lambda: plan.Chip(vmem=6 * 2**20, smem=128, mxu=128, cores=1)
+        api, "find_limits", lambda: plan.Limits(vmem=6 * 2**20, smem=128, mxu=128, cores=1)
     )
     monkeypatch.setattr(plan, "LONGEST_CHUNK", 512)
     monkeypatch.setattr(xla, "BLOCK", 128)

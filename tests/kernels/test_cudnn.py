@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 
 import flashlib
-from flashlib import api
-from flashlib.kernels import cudnn
+from flashlib.kernels import attention, cudnn
 from tests.cases import EDGE_CASES, Case
 
 pytestmark = pytest.mark.usefixtures("strict_jax")
@@ -35,7 +34,7 @@ def stand_in(monkeypatch):
     monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
     monkeypatch.setattr(jax.nn, "dot_product_attention", plain)
     monkeypatch.setattr(
-        api, "_through_cudnn", lambda x, settings: (cudnn.attend(x, settings.scoring), None)
+        attention, "_cudnn_on_a_gpu", lambda x, settings: cudnn.output(x, settings.scoring)
     )
 
 
@@ -103,7 +102,7 @@ def test_what_it_would_get_wrong_is_refused_and_by_default_goes_to_the_loops(opt
 def test_it_is_no_default_where_xla_may_shard_the_call(devices, calls, monkeypatch):
     made = []
     monkeypatch.setattr(jax, "device_count", lambda: devices)
-    monkeypatch.setattr(api, "_through_cudnn", lambda x, settings: made.append(x) or (x.q, None))
+    monkeypatch.setattr(attention, "_cudnn_on_a_gpu", lambda x, settings: made.append(x) or x.q)
     jax.eval_shape(lambda *x: flashlib.attention(*x), *qkv())
     assert len(made) == calls
 
@@ -118,7 +117,9 @@ def test_a_traced_scale_is_served_when_it_is_asked_for():
 @pytest.mark.parametrize(("precision", "scale"), [("highest", None), (None, 0.3)])
 def test_it_is_no_default_where_it_would_be_too_coarse(precision, scale, monkeypatch):
     monkeypatch.setattr(jax, "device_count", lambda: 1)
-    monkeypatch.setattr(api, "_through_cudnn", lambda *_, **__: pytest.fail("cuDNN was taken"))
+    monkeypatch.setattr(
+        attention, "_cudnn_on_a_gpu", lambda *_, **__: pytest.fail("cuDNN was taken")
+    )
     with jax.default_matmul_precision(precision):
         jax.eval_shape(lambda s, *x: flashlib.attention(*x, scale=s), scale, *qkv())
 

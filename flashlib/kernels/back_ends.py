@@ -1,0 +1,68 @@
+"""What runs where, for each value of `implementation`."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+
+from flashlib.kernels import cudnn
+from flashlib.kernels.dtypes import wants_the_highest_precision
+from flashlib.kernels.plan import Limits
+from flashlib.kernels.scoring import Inputs, Scoring
+from flashlib.kernels.sharding import may_be_partitioned
+
+
+class BackEnd(NamedTuple):
+    """It names every platform, since the one to compile for is not known until lowering."""
+
+    on_a_tpu: Literal["kernels", "loops"]
+    split_over_tpus: Literal["loops", "error"]  # by XLA, which cannot split a kernel
+    elsewhere: Literal["loops", "interpreter"]
+    cudnn: Literal["never", "if it suits", "always"]  # on an NVIDIA GPU, in place of `elsewhere`
+
+
+# fmt: off
+BACK_ENDS = {
+    #                 on a TPU   split    elsewhere      cuDNN
+    "pallas": BackEnd("kernels", "error", "interpreter", "never"),
+    "xla":    BackEnd("loops",   "loops", "loops",       "never"),
+    "cudnn":  BackEnd("kernels", "loops", "loops",       "always"),
+    None:     BackEnd("kernels", "loops", "loops",       "if it suits"),
+}
+# fmt: on
+
+
+class Settings(NamedTuple):
+    """All that is settled about a call before it is traced."""
+
+    scoring: Scoring
+    back_end: BackEnd
+    limits: Limits
+
+
+def choose(implementation: Any, inputs: Inputs, scoring: Scoring, return_residual: bool) -> BackEnd:
+    """The table's row for this call, with cuDNN settled as "always" or "never"."""
+    if implementation not in (names := tuple(BACK_ENDS)):
+        raise ValueError(f"implementation is {implementation!r}; pass one of {names}")
+    back_end = BACK_ENDS[implementation]
+    if inputs.q.dtype == jnp.float64:
+        if implementation == "pallas":
+            raise TypeError("query has dtype float64, which a TPU lacks; pass implementation='xla'")
+        back_end = back_end._replace(on_a_tpu="loops")
+    if back_end.cudnn == "never" or inputs.is_empty:
+        return back_end._replace(cudnn="never")
+    if back_end.cudnn == "if it suits":
+        suits = _cudnn_loses_nothing(inputs) and not cudnn.obstacle(
+            inputs, scoring, return_residual
+        )
+        return back_end._replace(cudnn="always" if suits else "never")
+    if obstacle := cudnn.obstacle(inputs, scoring, return_residual):
+        raise ValueError(
+            f"implementation is 'cudnn', which cannot serve {obstacle}; pass 'xla' or None"
+        )
+    return back_end
+
+
+def _cudnn_loses_nothing(inputs: Inputs) -> bool:
+    """It rounds a traced scale into q, and refuses some of the shardings that XLA may choose."""
+    is_too_coarse = inputs.factor is not None or wants_the_highest_precision()
+    return not (is_too_coarse or may_be_partitioned())
