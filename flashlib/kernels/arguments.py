@@ -167,8 +167,10 @@ def band(is_causal: Any, window: Any, offset: Any, batch: int) -> dict[str, Any]
     low = None if left is None else offset - left
     if is_causal:
         high = offset
+    elif right is None:
+        high = None
     else:
-        high = None if right is None else offset + right
+        high = offset + right
     ends = {"lowest": low, "highest": high}
     traced = {name: x.reshape(-1, 1, 1, 1) for name, x in ends.items() if isinstance(x, jax.Array)}
     return traced | {"band": tuple(None if name in traced else x for name, x in ends.items())}

@@ -32,11 +32,12 @@ LONE_BLOCK = 4  # in widths of the MXU. With no loop, the compiler schedules few
 LONGEST_CHUNK = 32768  # the first chunk loads with no work to hide behind
 WINDOWS_A_CHUNK = 2  # a longer chunk could not load behind the little work that a window leaves
 
-# These were found by pricing their neighbours.
+# A tile has the same overheads at any size, but the MXU waits for the softmax of one too large.
 TILE_QUERIES = 256
-BACKWARD_TILE_KEYS, BACKWARD_TILE_QUERIES = 512, 1024
+BACKWARD_TILE_KEYS, BACKWARD_TILE_QUERIES = 512, 1024  # with five matmuls a tile, it waits less
+# Scoring ahead fills that wait, and takes registers. Of 2 to 8, these have the best estimates.
 TILES_AHEAD = 4
-TILES_AHEAD_OF_A_WIDE_MXU = 6  # along a band, whose masks give the vector unit more to do
+TILES_AHEAD_OF_A_WIDE_MXU = 6  # along a band
 
 
 class Limits(NamedTuple):
