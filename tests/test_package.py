@@ -1,41 +1,19 @@
 import ast
+import collections
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import grimp
+import pytest
+
 import flashlib
+from tools import modules
 
 PACKAGE = Path(flashlib.__file__).parent
-LESSON_MODULES = [
-    "naive",
-    "chunked",
-    "online_softmax",
-    "tiled",
-    "pallas_basics",
-    "pallas_forward",
-    "recompute",
-    "pallas_backward",
-    "precision",
-    "masks",
-    "tuning",
-    "decode",
-]
-LAYERS = [
-    "host",
-    *LESSON_MODULES,
-    "kernels",
-    "arguments",
-    "sharding",
-    "api",
-    "nn",
-    "gpt",
-    "pretrained",
-    "ring",
-    "distributed",
-    "measure",
-    "classroom",
-]
+SOURCES = sorted(PACKAGE.rglob("*.py"))
 
 
 def test_importing_is_light_and_keeps_libtpu_off_the_network():
@@ -50,10 +28,69 @@ def test_importing_is_light_and_keeps_libtpu_off_the_network():
     assert subprocess.check_output([sys.executable, "-c", code], env=bare, text=True) == "set() 1\n"
 
 
-def test_imports_point_one_way():
-    for rank, layer in enumerate(LAYERS):
-        for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
-            nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-            modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-            used = {name.split(".")[1] for name in modules if name.startswith("flashlib.")}
-            assert used <= set(LAYERS[: rank + 1]), path
+def lint_imports(folder):
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    settings = os.environ | {"PYTHONUTF8": "1"}
+    return subprocess.run(command, cwd=folder, env=settings, capture_output=True, encoding="utf-8")
+
+
+@pytest.fixture
+def copy(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "flashlib", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(PACKAGE.parent / "pyproject.toml", tmp_path)
+    return tmp_path
+
+
+def test_imports_point_one_way(copy):
+    result = lint_imports(copy)
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        ("kernels/plan.py", "import flashlib.classroom"),
+        ("kernels/plan.py", "from flashlib import naive"),
+        ("host/system.py", "def later():\n    from flashlib.measure import chips"),
+        ("classroom/tables.py", "from ..checks import catalogue"),
+        ("measure/trace/work.py", "from flashlib.measure.compiler import hlo"),
+        ("tiled.py", "from flashlib.kernels.plan import LANES"),
+        ("a_new_lesson.py", "from flashlib import api"),
+    ],
+)
+def test_an_import_planted_the_wrong_way_fails_the_lint(file, line, copy):
+    with (copy / "flashlib" / file).open("a", encoding="utf-8") as source:
+        print(line, file=source)
+    result = lint_imports(copy)
+    assert result.returncode == 1
+    assert f"flashlib.{file.removesuffix('.py').replace('/', '.')} -> " in result.stdout
+
+
+def test_no_lessons_module_imports_a_later_ones():
+    graph = grimp.build_graph("flashlib", cache_dir=None)
+    taught = [f"flashlib.{path.stem}" for path in modules.taught()]
+    assert "flashlib.naive" in graph.find_modules_directly_imported_by(taught[1])
+    for n, name in enumerate(taught):
+        assert not graph.find_modules_directly_imported_by(name) & {*taught[n:]}, name
+
+
+def test_no_folder_holds_a_third_of_the_package():
+    lines = collections.Counter()
+    for path in SOURCES:
+        lines[path.relative_to(PACKAGE).parts[0]] += path.read_bytes().count(b"\n")
+    ((largest, size),) = lines.most_common(1)
+    assert size < lines.total() / 3, largest
+
+
+def repeated(names):
+    return [name for name, count in collections.Counter(names).items() if count > 1]
+
+
+def test_no_two_files_share_a_name():
+    assert repeated(path.name for path in SOURCES if not path.name.startswith("__")) == []
+
+
+def test_no_two_classes_share_a_name():
+    trees = [ast.parse(path.read_bytes()) for path in SOURCES]
+    classes = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert "Reading" in classes and repeated(classes) == []

@@ -30,9 +30,11 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test-oldest, test-newest, test-no-libtpu, test-hosts, test-installs]
+        target: [test-oldest, test-newest, test-no-libtpu, test-hosts, test-installs, test-release]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # test-release takes notebooks from the history
       - uses: actions/setup-python@v5
         with:
           python-version: |

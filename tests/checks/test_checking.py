@@ -9,14 +9,9 @@ import pytest
 import flashlib
 from flashlib.checks import catalogue
 from flashlib.naive import naive_attention
+from tests.checks.verdicts import failure_of
 from tools import answers
 from tools.lessons import ROOT
-
-
-def failure_of(name, fn):
-    with pytest.raises(flashlib.CheckFailed) as caught:
-        flashlib.check(name, fn)
-    return caught.value
 
 
 @pytest.mark.parametrize("name", catalogue.exercises())

@@ -1,4 +1,4 @@
-"""Right answers, written in as many ways as we could think of. All of them must pass."""
+"""The four attentions, written in as many ways as we could think of. All of them must pass."""
 
 import functools
 import inspect
@@ -201,37 +201,6 @@ def autodiff_of_each_chunk(q, k, v, out, lse, d_out, size):
 def test_passes_with_one_line(name, fn, capsys):
     flashlib.check(name, fn)
     assert capsys.readouterr().out == f"{name}: passed.\n"
-
-
-@pytest.mark.parametrize(
-    ("name", "changes"),
-    [
-        (
-            "tiled_attention",
-            ["jnp.exp(", "jnp.exp2(", "/ math.sqrt(d)", "* math.log2(math.e) / math.sqrt(d)"],
-        ),
-        ("tiled_attention", ["lax.map(sweep, q_tiles)", "jax.vmap(sweep)(q_tiles)"]),
-        ("window_attention", ["-jnp.inf", "-1e30"]),
-        ("windowed_tiles", ["- window + 1, 0)", "- window, 0)"]),
-        ("median_time", ["    times = []", "    jax.block_until_ready(call())\n    times = []"]),
-        (
-            "longest_sequence",
-            [
-                "math.isqrt(memory // (4 * batch * heads))",
-                "int((memory / 4 / batch / heads) ** 0.5)",
-            ],
-        ),
-        (
-            "cached_step",
-            ["0), k_cache, v_cache", "0), k_cache, jnp.where(is_filled[:, None], v_cache, 0)"],
-        ),
-        ("pallas_softmax", ["(8, x", "(16, x", "// 8", "// 16"]),
-        ("prefill_attention", ["(j, 0)", "(jnp.minimum(j, i + offset // block_size), 0)"]),
-    ],
-)
-def test_a_solution_reworded_passes(name, changes, capsys):
-    flashlib.check(name, answers.edited(name, *changes))
-    assert capsys.readouterr().out.startswith(f"{name}: passed")
 
 
 def test_the_lessons_own_cell_passes_when_pasted(capsys):

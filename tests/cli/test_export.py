@@ -78,7 +78,10 @@ def test_only_notebooks_that_need_flax_install_it(exported, tmp_path):
     def asking(notebooks):
         return [n for n, book in notebooks.items() if book.cells[1].source.endswith("models=True)")]
 
-    assert asking(exported[1]) == ["notebooks/12_training.ipynb", "notebooks/14_decoding.ipynb"]
+    assert {"notebooks/12_training.ipynb", "notebooks/14_decoding.ipynb"} <= {*asking(exported[1])}
+    assert not {"notebooks/13_ring_attention.ipynb", "solutions/12_training.ipynb"} & {
+        *asking(exported[1])
+    }
     assert asking(export(tmp_path, "--workshop", "11-13")) == ["workshop_11-13.ipynb"]
 
 

@@ -42,7 +42,7 @@ def machine(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(stack, "matched_jax", lambda _: stack.REFERENCE)
     monkeypatch.setattr(system, "tpu_files", list)
-    monkeypatch.setattr(system, "gpu_files", list, raising=False)
+    monkeypatch.setattr(system, "gpu_files", list)
     monkeypatch.setattr(system, "can_have_libtpu", lambda: True)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     for name in ("COLAB_RELEASE_TAG", "KAGGLE_KERNEL_RUN_TYPE", "FLASHLIB_COMPILER"):

@@ -16,8 +16,9 @@ def consult(machine, monkeypatch, capsys):
 
 
 def test_this_machine_runs_jax(capsys):
-    main(["doctor"])
-    assert "JAX runs on: 1 x cpu" in capsys.readouterr().out
+    status, printed = main(["doctor"]), capsys.readouterr().out
+    assert status == 0, printed
+    assert printed.endswith("JAX runs on: 1 x cpu\nNothing is wrong.\n")
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,19 @@
 import pytest
 
-from tests.test_package import LESSON_MODULES
 from tools import modules
 
+TAUGHT = modules.taught()
 
-@pytest.mark.parametrize("name", LESSON_MODULES)
-def test_each_module_is_its_lessons_finished_cells(name):
-    path = modules.ROOT / "flashlib" / f"{name}.py"
+
+@pytest.mark.parametrize("path", TAUGHT, ids=lambda path: path.stem)
+def test_each_module_is_its_lessons_finished_cells(path):
     source = path.read_text(encoding="utf-8")
-    assert modules.updated(source, modules.taught()[path]) == source, "run `make modules`"
+    assert modules.updated(source, TAUGHT[path]) == source, "run `make modules`"
+
+
+def test_every_module_that_says_it_is_a_lessons_is_taught():
+    paths = modules.ROOT.glob("flashlib/*.py")
+    assert {p for p in paths if p.read_text(encoding="utf-8").startswith('"""Lesson ')} == {*TAUGHT}
 
 
 def test_an_edited_cell_replaces_its_function_and_nothing_else():

@@ -1,0 +1,86 @@
+import pytest
+
+import flashlib
+from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tools import answers
+
+NAIVE_BODY = "s = q @ k.T / math.sqrt(q.shape[1])"
+
+WRONG = {
+    "naive_attention": [
+        ("no_scale", " / math.sqrt(q.shape[1])", ""),
+        ("wrong_scale", "math.sqrt(q.shape[1])", "q.shape[1]"),
+        ("wrong_scale", "q.shape[1]", "q.shape[0]"),
+        ("wrong_scale", "math.sqrt(q.shape[1])", "4"),
+        ("softmax_axis", "axis=1", "axis=0"),
+        ("no_max", "s - s.max(axis=1, keepdims=True)", "s"),
+        ("one_max_for_all", "s.max(axis=1, keepdims=True)", "s.max()"),
+        ("not_running_max", "s.max(", "s.mean("),
+        ("no_division", " / weights.sum(axis=1, keepdims=True)", ""),
+        ("base_two", "jnp.exp(", "jnp.exp2("),
+        ("shapes_differ", ", keepdims=True", ""),
+        ("returns_nothing", "return ", ""),
+        ("rounded", "@ v", "@ v.astype('bfloat16').astype('float32') * 1.002"),
+        ("unnamed", "@ v", "@ v[::-1]"),
+        ("wrong_signature", "(q, k, v)", "(q, k, v, mask)"),
+        (
+            "delegates",
+            NAIVE_BODY,
+            "return jax.nn.dot_product_attention(q[:, None], k[:, None], v[:, None])[:, 0]",
+        ),
+        (
+            "delegates",
+            NAIVE_BODY,
+            "from flashlib.naive import naive_attention as f; return f(q, k, v)",
+        ),
+        (
+            "delegates",
+            NAIVE_BODY,
+            "from flashlib import naive; import numpy; return numpy.array(naive.naive_attention(q, k, v))",
+        ),
+    ],
+    "attention_layer": [
+        ("values_summed", "nm,md", "nm,vd"),
+        ("split_on_tokens", "jnp.split(qkv, 3, axis=1)", "qkv.reshape(3, len(qkv), -1)"),
+    ],
+    "window_attention": [
+        ("window_off_by_one", "< window", "<= window"),
+        ("mask_off_by_one", ">= 0", ">= -1"),
+        ("no_window", " & (distance < window)", ""),
+        ("mask_with_zero", "-jnp.inf", "0"),
+    ],
+    "longest_sequence": [
+        ("bytes_per_number", "4 *", "2 *"),
+        ("heads_forgotten", "batch * ", ""),
+        ("not_rounded_down", "isqrt(memory //", "sqrt(memory /"),
+    ],
+}
+
+
+@each_wrong_answer(WRONG)
+def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
+    failure = failure_of(name, answers.edited(name, *changes))
+    assert set(failure.mistakes) == mistakes, failure
+
+
+def test_the_bugs_given_in_attention_layer_are_named():
+    failure = failure_of("attention_layer", starter("attention_layer"))
+    assert failure.mistakes == ("split_on_tokens", "values_summed")
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("window_attention", ["-jnp.inf", "-1e30"]),
+        (
+            "longest_sequence",
+            [
+                "math.isqrt(memory // (4 * batch * heads))",
+                "int((memory / 4 / batch / heads) ** 0.5)",
+            ],
+        ),
+    ],
+)
+def test_a_solution_reworded_passes(name, changes, capsys):
+    flashlib.check(name, answers.edited(name, *changes))
+    assert capsys.readouterr().out.startswith(f"{name}: passed")

@@ -1,0 +1,68 @@
+from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tools import answers
+
+SOFTMAX = "jax.nn.softmax(scores(q_chunk, k)) @ v"
+
+WRONG = {
+    "chunked_attention": [
+        ("whole_matrix", "lax.map(one_chunk, ", "jax.vmap(one_chunk)("),
+        ("whole_matrix", "    def one", "    return jax.nn.softmax(scores(q, k)) @ v\n    def one"),
+        (
+            "whole_matrix",
+            "    def one",
+            "    import numpy; s = numpy.array(scores(q, k)); return jax.nn.softmax(s) @ v\n    def one",
+        ),
+        (
+            "whole_matrix",
+            "    def one",
+            "    strips = [scores(c, k) for c in q.reshape(-1, chunk_size, q.shape[1])]\n"
+            "    return jnp.concatenate([jax.nn.softmax(s) @ v for s in strips])\n    def one",
+        ),
+        (
+            "delegates",
+            "    def one",
+            "    return lesson.chunked_attention(q, k, v, chunk_size)\n    def one",
+        ),
+        ("same_queries", "scores(q_chunk, k)", "scores(q[:chunk_size], k)"),
+        ("softmax_axis", SOFTMAX, "jax.nn.softmax(scores(q_chunk, k), axis=0) @ v"),
+        (
+            "tile_dropped",
+            SOFTMAX,
+            "jax.nn.softmax(scores(q_chunk, k[:-chunk_size])) @ v[:-chunk_size]",
+        ),
+        ("rows_missing", ".reshape(q.shape)", "[:-1].reshape(-1, q.shape[1])"),
+        ("immutable", "    def one", "    q[0] = 0\n    def one"),
+    ],
+    "causal_chunks": [
+        ("mask_in_tile_coordinates", "start + ", ""),
+        ("mask_off_by_one", "<= start", "< start"),
+        ("no_mask", "jnp.where(is_seen, s, -jnp.inf)", "s"),
+        (
+            "mask_after_softmax",
+            "jax.nn.softmax(jnp.where(is_seen, s, -jnp.inf))",
+            "(jax.nn.softmax(s) * is_seen)",
+        ),
+        (
+            "traced_slice",
+            "lax.dynamic_slice_in_dim(q, start, chunk_size)",
+            "q[start : start + chunk_size]",
+        ),
+        (
+            "traced_python",
+            "        s = ",
+            "        start = start if start > 0 else 0\n        s = ",
+        ),
+    ],
+    "largest_chunk": [("not_power_of_two", "2 ** (rows.bit_length() - 1)", "rows")],
+}
+
+
+@each_wrong_answer(WRONG)
+def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
+    failure = failure_of(name, answers.edited(name, *changes))
+    assert set(failure.mistakes) == mistakes, failure
+
+
+def test_the_bugs_given_in_causal_chunks_are_named():
+    failure = failure_of("causal_chunks", starter("causal_chunks"))
+    assert failure.mistakes == ("mask_off_by_one", "mask_in_tile_coordinates")

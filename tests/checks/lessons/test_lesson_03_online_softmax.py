@@ -1,0 +1,30 @@
+from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tools import answers
+
+WRONG = {
+    "add_tile": [
+        ("sum_not_rescaled", "jnp.exp(m - new_m) * ", ""),
+        ("rescale_inverted", "m - new_m) *", "new_m - m) *"),
+    ],
+    "merge_finished": [
+        ("empty_state", "jnp.where(lse == -jnp.inf, 0, lse)", "lse"),
+        ("no_max", "jnp.logaddexp(lse_a, lse_b)", "jnp.log(jnp.exp(lse_a) + jnp.exp(lse_b))"),
+        ("lse_not_combined", "logaddexp", "maximum"),
+        (
+            "plain_average",
+            "share_a[:, None] * out_a + share_b[:, None] * out_b",
+            "(out_a + out_b) / 2",
+        ),
+    ],
+}
+
+
+@each_wrong_answer(WRONG)
+def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
+    failure = failure_of(name, answers.edited(name, *changes))
+    assert set(failure.mistakes) == mistakes, failure
+
+
+def test_the_bugs_given_in_streaming_attention_are_named():
+    failure = failure_of("streaming_attention", starter("streaming_attention"))
+    assert failure.mistakes == ("out_not_rescaled", "max_from_zero")

@@ -1,0 +1,79 @@
+import pytest
+
+import flashlib
+from tests.checks.verdicts import each_wrong_answer, failure_of
+from tools import answers
+
+NEW_MAX = "jnp.maximum(m, s.max(axis=1, keepdims=True))"
+SWEEP = "lax.map(sweep, q_tiles).reshape(q.shape)"
+SCAN = "(_, total, out), _ = lax.scan(step, nothing, (k_tiles, v_tiles))"
+
+WRONG = {
+    "tiled_attention": [
+        ("max_from_zero", "column - jnp.inf", "column"),
+        ("no_max", NEW_MAX, "jnp.zeros_like(m)"),
+        ("not_running_max", NEW_MAX, "s.max(axis=1, keepdims=True)"),
+        ("sum_not_rescaled", "keep * total", "total"),
+        ("softmax_axis", "(axis=1, keepdims=True)", "(axis=0)[:, None]"),
+        ("out_not_rescaled", "keep * out", "out"),
+        ("sum_not_rescaled out_not_rescaled", "keep * ", ""),
+        ("no_scale no_division", " / math.sqrt(d)", "", "out / total", "out"),
+        ("no_division", "out / total", "out"),
+        ("out_overwritten", "keep * out + ", ""),
+        ("tile_not_rescaled", "jnp.exp(s - new_m)", "jnp.exp(s - s.max(axis=1, keepdims=True))"),
+        ("softmax_per_tile", "keep * out + p @", "out + jax.nn.softmax(s) @", "out / total", "out"),
+        ("tile_dropped", "(k_tiles, v_tiles))", "(k_tiles[1:], v_tiles[1:]))"),
+        (
+            "tile_dropped",
+            "(k_tiles, v_tiles))",
+            "(k_tiles[: len(q_tiles)], v_tiles[: len(q_tiles)]))",
+        ),
+        (
+            "accumulator_bf16",
+            "keep * out + p @ v_tile",
+            "(keep * out + p @ v_tile).astype('bfloat16').astype('float32')",
+        ),
+        (
+            "carry_changed",
+            "column = jnp.zeros((block_size, 1))",
+            "column = jnp.zeros((block_size, 1), 'bfloat16')",
+        ),
+        ("keys_not_tiled", SCAN, "return jax.nn.softmax(scores(q_tile, k)) @ v"),
+        ("whole_matrix", SWEEP, "jax.nn.softmax(scores(q, k)) @ v"),
+        ("delegates", SWEEP, "flashlib.attention(q[:, None], k[:, None], v[:, None])[:, 0]"),
+    ],
+    "windowed_tiles": [
+        ("hidden_tiles_visited", "fori_loop(first,", "fori_loop(0,"),
+        ("tile_dropped", "fori_loop(first,", "fori_loop(jnp.maximum(i - window // block_size, 0),"),
+        ("tile_dropped", "- window + 1, 0)", "- window + 3, 0)"),
+        ("mask_in_tile_coordinates", "(i - j) * block_size + ", ""),
+        (
+            "empty_state",
+            "merge(state, summarise(s, tile(v, j)))",
+            "merge(state, summarise(s, tile(v, j)))._replace(max=jnp.maximum(state.max, s.max(axis=1, keepdims=True)) + 0 * s.max(axis=1, keepdims=True))",
+        ),
+    ],
+    "visible_tiles": [("nothing_skipped", "end / block_k", "length / block_k")],
+}
+
+
+@each_wrong_answer(WRONG)
+def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
+    failure = failure_of(name, answers.edited(name, *changes))
+    assert set(failure.mistakes) == mistakes, failure
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        (
+            "tiled_attention",
+            ["jnp.exp(", "jnp.exp2(", "/ math.sqrt(d)", "* math.log2(math.e) / math.sqrt(d)"],
+        ),
+        ("tiled_attention", ["lax.map(sweep, q_tiles)", "jax.vmap(sweep)(q_tiles)"]),
+        ("windowed_tiles", ["- window + 1, 0)", "- window, 0)"]),
+    ],
+)
+def test_a_solution_reworded_passes(name, changes, capsys):
+    flashlib.check(name, answers.edited(name, *changes))
+    assert capsys.readouterr().out.startswith(f"{name}: passed")

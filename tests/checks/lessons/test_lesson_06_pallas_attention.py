@@ -1,0 +1,51 @@
+import pytest
+
+import flashlib
+from tests.checks.verdicts import each_wrong_answer, failure_of
+from tools import answers
+
+KV_MAP = "follows_j = pl.BlockSpec((block_size, d), lambda i, j: (j, 0))"
+
+WRONG = {
+    "prefill_attention": [
+        ("no_offset", "offset + ", ""),
+        (
+            "mask_in_tile_coordinates",
+            "True, q_start, k_start)",
+            "True, q_start, 0)",
+            "is_visible(q_start, block_size, k_start, is_causal=True)",
+            "True",
+        ),
+        ("map_misses_block", KV_MAP, KV_MAP.replace("(j, 0)", "(i, 0)")),
+        ("not_reset", "j == 0", "i + j == 0"),
+        ("last_tile_only", "merge(load(state_refs), ", "("),
+        (
+            "work_outside_kernel",
+            ")(q, k, v)",
+            ")(q, k, v) * 0 + (jax.nn.softmax(scores(q, k, True, offset)) @ v).astype(q.dtype)",
+        ),
+    ],
+    "fast_window": [("tile_dropped", "pl.cdiv(window - 1, block_size)", "window // block_size")],
+    "kernel_traffic": [
+        ("array_forgotten", " + 4 * queries", ""),
+        ("rereads_forgotten", "queries // block_q * ", ""),
+    ],
+}
+TOO_DEAR = {
+    "fast_window": [("too_slow", "pl.cdiv(window - 1, block_size)", "len(k) // block_size")],
+}
+
+
+@each_wrong_answer(WRONG, by_the_compiler=TOO_DEAR)
+def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
+    failure = failure_of(name, answers.edited(name, *changes))
+    assert set(failure.mistakes) == mistakes, failure
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [("prefill_attention", ["(j, 0)", "(jnp.minimum(j, i + offset // block_size), 0)"])],
+)
+def test_a_solution_reworded_passes(name, changes, capsys):
+    flashlib.check(name, answers.edited(name, *changes))
+    assert capsys.readouterr().out.startswith(f"{name}: passed")

@@ -1,0 +1,43 @@
+import pytest
+
+import flashlib
+from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tools import answers
+
+WRONG = {
+    "spill_length": [("off_by_one_step", "< 128", "<= 128")],
+    "median_time": [
+        ("no_warm_up", "    call().block_until_ready()\n    times", "    times"),
+        ("no_warm_up", "    call().block_until_ready()\n    times", "    call()\n    times"),
+        ("not_median", "statistics.median", "statistics.mean"),
+    ],
+    "choose_blocks": [
+        ("block_does_not_divide", "    sizes = ", "    return 1024, 1024\n    sizes = ")
+    ],
+}
+TOO_DEAR = {
+    "choose_blocks": [
+        ("too_slow", "max(pairs", "min(pairs"),
+        ("out_of_vmem", "12 * 2**20", "48 * 2**20"),
+    ],
+}
+
+
+@each_wrong_answer(WRONG, by_the_compiler=TOO_DEAR)
+def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
+    failure = failure_of(name, answers.edited(name, *changes))
+    assert set(failure.mistakes) == mistakes, failure
+
+
+def test_the_bugs_given_in_median_time_are_named():
+    failure = failure_of("median_time", starter("median_time"))
+    assert failure.mistakes == ("no_waiting",)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [("median_time", ["    times = []", "    jax.block_until_ready(call())\n    times = []"])],
+)
+def test_a_solution_reworded_passes(name, changes, capsys):
+    flashlib.check(name, answers.edited(name, *changes))
+    assert capsys.readouterr().out.startswith(f"{name}: passed")

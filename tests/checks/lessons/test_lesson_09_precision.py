@@ -1,0 +1,42 @@
+from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tools import answers
+
+WRONG = {
+    "stalled_total": [
+        ("stall_off_by_two", " + 1", ""),
+        ("addend_forgotten", " * addend", ""),
+    ],
+    "careful_attention": [
+        ("scores_rounded", "matmul(q, k_tile.T)", "(q @ k_tile.T).astype('float32')"),
+        (
+            "accumulator_bf16",
+            "total = keep * total + p.sum(axis=1, keepdims=True)",
+            "total = (keep * total + p.sum(axis=1, keepdims=True)).astype('bfloat16').astype('float32')",
+        ),
+        ("wrong_dtype", ".astype(q.dtype)", ""),
+    ],
+    "scaled_gradient": [
+        ("not_unscaled", " / scale,", ","),
+        ("no_retry", "if not jnp.isfinite(gradient).all()", "if False"),
+        (
+            "gradient_vanished",
+            "gradient.astype(jnp.float32) / scale",
+            "(gradient.astype(jnp.float32) / scale).astype(jnp.float16)",
+        ),
+        ("gradient_vanished", "scale * loss", "loss"),
+        ("raises", "x.astype(jnp.float16)", "x"),
+        ("unnamed", " / scale, scale", " / scale, 3 * scale"),
+        ("unnamed", " / scale, scale", " / scale, 1.02 * scale"),
+    ],
+}
+
+
+@each_wrong_answer(WRONG)
+def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
+    failure = failure_of(name, answers.edited(name, *changes))
+    assert set(failure.mistakes) == mistakes, failure
+
+
+def test_the_bugs_given_in_careful_attention_are_named():
+    failure = failure_of("careful_attention", starter("careful_attention"))
+    assert failure.mistakes == ("scores_rounded", "accumulator_bf16")

@@ -1,0 +1,36 @@
+from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tests.measure.compiling import needs_compiler
+from tools import answers
+
+WRONG = {
+    "mxu_cycles": [
+        ("products_miscounted", "2 * queries", "4 * queries"),
+        ("one_mxu", "(4 * ", "("),
+        ("head_not_padded", "128 * math.ceil(dim / 128)", "dim"),
+    ],
+    "turned_attention": [
+        ("keep_unscaled", "(m - new_max) * factor", "m - new_max"),
+        ("lse_units", "m / math.sqrt(d)", "m"),
+    ],
+    "fastest_attention": [
+        ("mask_off_by_one", "<= i + query", "<= i + query + 1"),
+        ("unnamed", "range(0, i + 256, 128)]", "range(0, i + 256, 128) if j < 512 or j >= i]"),
+    ],
+}
+
+
+@each_wrong_answer(WRONG)
+def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
+    failure = failure_of(name, answers.edited(name, *changes))
+    assert set(failure.mistakes) == mistakes, failure
+
+
+def test_the_bugs_given_in_turned_attention_are_named():
+    failure = failure_of("turned_attention", starter("turned_attention"))
+    assert failure.mistakes == ("keep_unscaled", "lse_units")
+
+
+@needs_compiler
+def test_the_bugs_given_in_fastest_attention_are_named():
+    failure = failure_of("fastest_attention", starter("fastest_attention"))
+    assert failure.mistakes == ("too_slow",)

@@ -1,0 +1,37 @@
+from tests.checks.verdicts import each_wrong_answer, failure_of
+from tools import answers
+
+WRONG = {
+    "attention_share": [
+        ("share_doubled", "length / 2", "length"),
+        ("dense_miscounted", "3 + 1 + ", ""),
+        ("not_of_the_whole", "(attention + dense)", "dense"),
+    ],
+    "packed_layer": [
+        ("documents_leak", ", segment_ids=ids", ""),
+        ("no_mask", "is_causal=True, ", ""),
+        ("square_built", "segment_ids=ids", "mask=ids[:, None] == ids"),
+        (
+            "heads_mixed",
+            "jnp.split(x @ w_qkv, 3, axis=1)",
+            "jnp.split((x @ w_qkv).reshape(len(x), heads, -1), 3, axis=2)",
+        ),
+    ],
+    "attention_received": [
+        ("no_mask", "True", "False"),
+        ("whole_matrix", "lax.map(columns, ", "jax.vmap(columns)("),
+        (
+            "weights_times_mask",
+            "jnp.exp(scores(q, k_tile, True, k_start=start) - lse[:, None])",
+            "(jnp.exp(scores(q, k_tile) - lse[:, None]) * is_seen)",
+            "        return (",
+            "        is_seen = lax.dynamic_slice_in_dim(jnp.tri(len(q)), start, block_size, 1)\n        return (",
+        ),
+    ],
+}
+
+
+@each_wrong_answer(WRONG)
+def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
+    failure = failure_of(name, answers.edited(name, *changes))
+    assert set(failure.mistakes) == mistakes, failure

@@ -1,0 +1,44 @@
+from tests.checks.verdicts import each_wrong_answer, failure_of
+from tools import answers
+
+WRONG = {
+    "fewest_queries": [
+        ("sharing_forgotten", " * key_heads / heads", ""),
+        ("step_miscounted", "peak /", "2 * peak /"),
+        ("not_rounded_up", "math.ceil", "math.floor"),
+    ],
+    "causal_ring": [
+        ("source_reversed", "me - step", "me + step"),
+        ("mask_in_tile_coordinates", "me * len(q), source * len(k)", "0, 0"),
+        ("shards_missed", "step in range(chips)", "step in range(chips - 1)"),
+        ("wrong_count", "finish(state)[0]", "finish(state)"),
+        (
+            "not_a_neighbour",
+            "    state = empty",
+            "    own = k, v\n    state = empty",
+            "(k, v), ",
+            "own, ",
+            "(c + 1)",
+            "(c + 1 + step)",
+        ),
+        (
+            "not_a_ring",
+            "    state = empty",
+            "    return jax.nn.softmax(scores(q, lax.all_gather(k, 'chip', tiled=True), True, me * len(q))) @ lax.all_gather(v, 'chip', tiled=True)\n    state = empty",
+        ),
+    ],
+    "ring_dv": [
+        ("sum_stays", "k, dv = lax.ppermute((k, dv)", "k = lax.ppermute(k"),
+        (
+            "not_home",
+            "    return dv",
+            "    return lax.ppermute(dv, 'chip', [(c, (c - 1) % chips) for c in range(chips)])",
+        ),
+    ],
+}
+
+
+@each_wrong_answer(WRONG)
+def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
+    failure = failure_of(name, answers.edited(name, *changes))
+    assert set(failure.mistakes) == mistakes, failure

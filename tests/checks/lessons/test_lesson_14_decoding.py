@@ -1,0 +1,70 @@
+import jax
+import pytest
+from jax.experimental.pallas import tpu as pltpu
+
+import flashlib
+from flashlib.pallas_forward import pallas_forward
+from tests import reference
+from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tools import answers
+
+WRONG = {
+    "step_bytes": [
+        ("weights_not_shared", "(parameters +", "(batch * parameters +"),
+        ("values_forgotten", "2 * batch", "batch"),
+    ],
+    "cached_step": [
+        ("own_token_unseen", "<= fill", "< fill"),
+        ("stale_values", "jnp.where(is_filled[:, None], v_cache, 0)", "v_cache"),
+        ("wrong_slot", "at[fill]", "at[fill - 1]"),
+        ("no_max", "jax.nn.softmax(", "jnp.exp(", "return p @", "return p / p.sum(1)[:, None] @"),
+    ],
+    "paged_attention": [
+        ("table_ignored", "table_ref[b,", "table_ref[0,"),
+        (
+            "unfilled_seen",
+            "fills_ref[b] - j * size",
+            "pl.cdiv(fills_ref[b], size) * size - j * size",
+        ),
+        ("stale_values", "zeroed_from(keys_left, v_ref[...])", "v_ref[...]"),
+        ("table_out_of_range", "jnp.minimum(j, (fills_ref[b] - 1) // size)", "j"),
+        ("wrong_dtype", "q.shape, q.dtype", "q.shape, jnp.float32"),
+        ("unnamed", "keys_left > 0", "keys_left > 1"),
+    ],
+}
+
+
+@each_wrong_answer(WRONG)
+def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
+    failure = failure_of(name, answers.edited(name, *changes))
+    assert set(failure.mistakes) == mistakes, failure
+
+
+def test_the_bugs_given_in_cached_step_are_named():
+    failure = failure_of("cached_step", starter("cached_step"))
+    assert failure.mistakes == ("own_token_unseen",)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        (
+            "cached_step",
+            ["0), k_cache, v_cache", "0), k_cache, jnp.where(is_filled[:, None], v_cache, 0)"],
+        )
+    ],
+)
+def test_a_solution_reworded_passes(name, changes, capsys):
+    flashlib.check(name, answers.edited(name, *changes))
+    assert capsys.readouterr().out.startswith(f"{name}: passed")
+
+
+def test_a_read_out_of_bounds_does_not_spoil_the_learners_next_strict_run():
+    clamped = "jnp.minimum(j, (fills_ref[b] - 1) // size)"
+    wrong = answers.edited("paged_attention", clamped, "j")
+    for _ in range(6):  # whether JAX keeps the error depends on a race between its threads
+        assert failure_of("paged_attention", wrong).mistakes == ("table_out_of_range",)
+        jax.effects_barrier()  # raises any error that is still pending
+    q, k, v, _ = reference.make_inputs(32, 64)
+    out, _ = pallas_forward(q, k, v, 16, 32, interpret=pltpu.InterpretParams())
+    reference.assert_output(out, q, k, v)
