@@ -25,8 +25,9 @@ def main() -> None:
     entrants: dict[str, Any] = {
         "jax.nn": jax.nn.dot_product_attention,
         "flashlib": flashlib.attention,
-        'flashlib, "xla"': functools.partial(flashlib.attention, implementation="xla"),
     }
+    if jax.default_backend() != "cpu":  # where the loops are the default anyway
+        entrants['flashlib, "xla"'] = functools.partial(flashlib.attention, implementation="xla")
     rows = []
     for name, attention in entrants.items():
         forward = functools.partial(attention, is_causal=True)

@@ -1,4 +1,4 @@
-"""Lesson 13: what each chip does in ring attention. `distributed.py` puts it on a mesh."""
+"""Lesson 13: what each chip does in ring attention. `ring_api.py` puts it on a mesh."""
 
 import jax
 import jax.numpy as jnp

@@ -1,4 +1,4 @@
-"""The trial that every one-head version of attention must pass."""
+"""The test that every one-head version of attention must pass."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Calls that released lessons price and today's do not. Learners' copies still make them.
+"""Calls that released lessons price and the current ones do not. Learners' copies still make them.
 
 The index goes by source, so each is written exactly as it was released.
 """

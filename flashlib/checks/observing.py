@@ -31,7 +31,7 @@ class Observation:
 def observe(fn: Function, case: Case) -> Observation:
     try:
         jaxpr = jax.make_jaxpr(case.bind(fn))(*case.arrays).jaxpr
-    except Exception:  # it ran in the trials, so it is NumPy or Python that cannot be traced
+    except Exception:  # it ran on the cases, so it is NumPy or Python that cannot be traced
         return _watch(fn, case)
     shapes = {getattr(v.aval, "shape", ()) for e in equations(jaxpr) for v in e.outvars}
     return Observation(list(provenance.callers(jaxpr)), shapes, _most_held(jaxpr))

@@ -15,9 +15,9 @@ NEW_LESSON = """
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.verdict import Diagnosis
 
-lesson = Lesson("99")
+lesson, hints = Lesson("99"), Hints("a", "b", "c")
 
-@lesson.exercise(NAME, arguments=("x",), hints=Hints("a", "b", "c"), diagnoses={"odd": "It is odd."})
+@lesson.exercise(NAME, arguments=("x",), hints=hints, diagnoses={"odd": "It is odd."})
 def check(fn):
     if fn(1) % 2:
         raise Diagnosis("odd")

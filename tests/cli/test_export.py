@@ -11,11 +11,13 @@ import zlib
 import nbformat
 import pytest
 
+from flashlib.checks import catalogue
 from flashlib.cli import course
 from flashlib.cli.main import main
 from tools import answers
 
 LESSON = "notebooks/06_pallas_attention.ipynb"
+ALL = f"00-{catalogue.lessons()[-1].number}"
 
 
 def export(folder, *options):
@@ -115,12 +117,14 @@ def test_no_solutions_warns_of_those_that_an_earlier_export_left(tmp_path, capsy
     assert "still holds solutions" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("limit", "named"), [(1_000_000, []), (700_000, ["workshop_00-14.ipynb"])])
+@pytest.mark.parametrize(
+    ("limit", "named"), [(1_000_000, []), (700_000, [f"workshop_{ALL}.ipynb"])]
+)
 def test_the_whole_course_fits_on_kaggle_and_what_does_not_is_named(
     limit, named, tmp_path, capsys, monkeypatch
 ):
     monkeypatch.setattr("flashlib.cli.export.notebooks.KAGGLE_LIMIT_BYTES", limit)
-    assert main(["export", str(tmp_path), "--workshop", "00-14"]) == 0
+    assert main(["export", str(tmp_path), "--workshop", ALL]) == 0
     assert re.findall(r"(\S+) is over 1 MB", capsys.readouterr().out) == named
 
 

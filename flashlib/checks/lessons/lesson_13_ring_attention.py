@@ -106,10 +106,10 @@ def _check_ring(fn: Function, rubric: Rubric) -> None:
 
 def _cases(arrange: Callable[..., Sequence[Values]], keys: int) -> list[Case]:
     """The last setting is the number of chips."""
-    trials = [("ordinary", 4, EXACT), ("ordinary", 3, EXACT), ("high and low", 4, ROUGH)]
+    rings = [("ordinary", 4, EXACT), ("ordinary", 3, EXACT), ("high and low", 4, ROUGH)]
     return [
         Case(kind, tuple(arrange(*head(kind, 24, keys, 4 * chips))), (chips,), tolerance)
-        for kind, chips, tolerance in trials
+        for kind, chips, tolerance in rings
     ]
 
 

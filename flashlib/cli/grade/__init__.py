@@ -19,5 +19,7 @@ def run(options: argparse.Namespace) -> int:
     with devices.leaving_the_chip_alone():
         from flashlib.cli.grade import marks, supervisor
 
-        marks.grade(options.paths, options.csv, supervisor.Limits(options.timeout, options.memory))
+        marks.grade(
+            options.paths, options.csv, supervisor.StepLimits(options.timeout, options.memory)
+        )
     return 0

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from flashlib.checks.catalogue import exercises
 from flashlib.cli.grade.submission import NotANotebook, find_notebooks, read_code
-from flashlib.cli.grade.supervisor import Limits, mark
+from flashlib.cli.grade.supervisor import StepLimits, mark
 
 HEADER = ["file", *exercises()]
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
-def grade(paths: Sequence[Path], table: Path | None, limits: Limits) -> None:
+def grade(paths: Sequence[Path], table: Path | None, limits: StepLimits) -> None:
     notebooks = find_notebooks(paths)
     if table:
         _check_destination(table)

@@ -22,7 +22,7 @@ POLL_SECONDS = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
-class Limits:
+class StepLimits:
     seconds: float = 30  # for one statement, or one check
     memory_mb: int = 4000
 
@@ -31,7 +31,7 @@ class Limits:
             raise ValueError("--timeout and --memory must be more than 0")
 
 
-def mark(parts: list[list[str]], limits: Limits) -> dict[str, str]:
+def mark(parts: list[list[str]], limits: StepLimits) -> dict[str, str]:
     """A verdict for every exercise."""
     verdicts: dict[str, str] = {}
     skipped: dict[str, str] = {}
@@ -53,7 +53,7 @@ def mark(parts: list[list[str]], limits: Limits) -> dict[str, str]:
     }
 
 
-def _run_once(job: object, limits: Limits) -> tuple[list[dict[str, str]], str]:
+def _run_once(job: object, limits: StepLimits) -> tuple[list[dict[str, str]], str]:
     """What the runner logged, and why it ended."""
     with tempfile.TemporaryDirectory(prefix="flashlib-grade-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
@@ -79,7 +79,7 @@ def _run_once(job: object, limits: Limits) -> tuple[list[dict[str, str]], str]:
         return list(map(json.loads, whole_lines)), reason
 
 
-def _watch(process: subprocess.Popen[bytes], log: Path, limits: Limits) -> str:
+def _watch(process: subprocess.Popen[bytes], log: Path, limits: StepLimits) -> str:
     logged, deadline = 0, time.monotonic() + START_SECONDS
     while process.poll() is None:
         if (size := log.stat().st_size) > logged:

@@ -54,6 +54,10 @@ WRONG = {
         ),
     ],
     "largest_chunk": [("not_power_of_two", "2 ** (rows.bit_length() - 1)", "rows")],
+    "ragged_attention": [
+        ("no_mask", "is_causal=True", "is_causal=False"),
+        ("mask_in_tile_coordinates", "q_start=start", "q_start=0"),
+    ],
 }
 
 

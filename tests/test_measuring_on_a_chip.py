@@ -76,7 +76,7 @@ def watching(host):
     shown.text, shown.seconds = printed.getvalue(), host.now
 
 
-class Sitting:
+class LessonRun:
     """The lesson's own cells, in a fresh runtime whose disk is `folder`."""
 
     def __init__(self, kind, folder, minutes="2.5", skipped=ALWAYS_ESTIMATED):
@@ -96,16 +96,16 @@ class Sitting:
 
 
 @pytest.fixture(scope="module")
-def sittings(tmp_path_factory):
+def lesson_on(tmp_path_factory):
     made = {}
 
-    def sitting(kind):
+    def run_once(kind):
         if kind not in made:
             skipped = () if kind == "v6e" else ALWAYS_ESTIMATED
-            made[kind] = Sitting(kind, tmp_path_factory.mktemp("disk"), skipped=skipped)
+            made[kind] = LessonRun(kind, tmp_path_factory.mktemp("disk"), skipped=skipped)
         return made[kind]
 
-    return sitting
+    return run_once
 
 
 def words(figure):
@@ -125,8 +125,8 @@ def estimate(kind, version, workload):
 
 
 @pytest.mark.parametrize("kind", TPUS)
-def test_the_first_chart_comes_in_three_minutes_with_every_version_and_the_cross(kind, sittings):
-    lesson = sittings(kind)
+def test_the_first_chart_comes_in_three_minutes_with_every_version_and_the_cross(kind, lesson_on):
+    lesson = lesson_on(kind)
     chart = lesson[FIRST_CHART]
     assert chart.seconds < 180
     (figure,) = chart.figures
@@ -139,8 +139,8 @@ def test_the_first_chart_comes_in_three_minutes_with_every_version_and_the_cross
 
 
 @pytest.mark.parametrize("kind", TPUS)
-def test_solid_lines_are_what_the_device_took_and_nothing_else(kind, sittings):
-    lesson = sittings(kind)
+def test_solid_lines_are_what_the_device_took_and_nothing_else(kind, lesson_on):
+    lesson = lesson_on(kind)
     taken = {round(seconds, 9) for _, seconds in lesson.host.calls}
     for cell, gradients in (("Each version's time", False), ("hbm_three_ways", True)):
         (panel,) = lesson[cell].figures[0].axes
@@ -155,8 +155,8 @@ def test_solid_lines_are_what_the_device_took_and_nothing_else(kind, sittings):
 
 
 @pytest.mark.parametrize("kind", TPUS)
-def test_the_roof_and_the_table_are_this_devices(kind, sittings):
-    lesson = sittings(kind)
+def test_the_roof_and_the_table_are_this_devices(kind, lesson_on):
+    lesson = lesson_on(kind)
     (figure,), (table,) = lesson["rooflines"].figures, lesson["took = "].tables
     assert f"on {lesson.kind.device_kind}" in table.caption
     cells = {row[0]: dict(zip(table.header, row, strict=False)) for row in table.rows}
@@ -178,8 +178,8 @@ def test_the_roof_and_the_table_are_this_devices(kind, sittings):
 
 
 @pytest.mark.parametrize("kind", TPUS)
-def test_hbm_is_given_three_ways_and_the_peak_holds_the_scores(kind, sittings):
-    lesson = sittings(kind)
+def test_hbm_is_given_three_ways_and_the_peak_holds_the_scores(kind, lesson_on):
+    lesson = lesson_on(kind)
     (table,) = lesson["hbm_three_ways"].tables
     cells = {row[0]: row[1:] for row in table.rows}
     size = estimate(lesson.kind, "naive", Workload(16384)).footprint
@@ -187,12 +187,12 @@ def test_hbm_is_given_three_ways_and_the_peak_holds_the_scores(kind, sittings):
     peak = f"{size.amount} (measured)"
     assert cells["naive"] == ["16,384 (measured)", "32,768", "16,384", str(size), peak]
     assert cells["flashlib"][:2] == ["32,768 (measured)", "no N that was tried"]
-    assert "MiB" in cells["flashlib"][-1] or "hidden" in cells["flashlib"][-1]
+    assert re.fullmatch(r"[\d.]+ MiB \(measured\)", cells["flashlib"][-1])
 
 
 @pytest.mark.parametrize("kind", TPUS)
-def test_both_of_the_lessons_files_load_and_one_has_the_values(kind, sittings):
-    lesson = sittings(kind)
+def test_both_of_the_lessons_files_load_and_one_has_the_values(kind, lesson_on):
+    lesson = lesson_on(kind)
     swept, saved = (
         files.load_results(lesson.folder / n) for n in (SWEEP_FILE, "flashlib-results.json")
     )
@@ -201,8 +201,8 @@ def test_both_of_the_lessons_files_load_and_one_has_the_values(kind, sittings):
     assert {check.version for check in saved.values} == set(COMPARED)
 
 
-def test_the_measured_crossover_and_the_verdict_on_the_values_are_printed(sittings):
-    cells = sittings("v6e")
+def test_the_measured_crossover_and_the_verdict_on_the_values_are_printed(lesson_on):
+    cells = lesson_on("v6e")
     assert "on TPU v6 lite, forward, your kernel wins from 2,048." in cells["def first_win"].text
     assert "values were right on TPU v6 lite" in cells["save_results("].text
 
@@ -219,19 +219,19 @@ def test_wrong_values_are_named_when_results_are_saved(tmp_path, monkeypatch, ca
     )
 
 
-def test_a_claim_that_this_chip_does_not_bear_out_says_so(sittings):
+def test_a_claim_that_this_chip_does_not_bear_out_says_so(lesson_on):
     def doubts(kind):
-        text = "".join(shown.text for shown in sittings(kind).shown.values())
+        text = "".join(shown.text for shown in lesson_on(kind).shown.values())
         return re.findall(r"The text says that (.*?)\. With", text)
 
     assert doubts("v5e") == []
     assert doubts("v6e") == ["your kernel is level with JAX's tuned one"]
 
 
-def test_a_new_runtime_finishes_the_sweep_from_the_downloaded_file(sittings, tmp_path):
-    first = sittings("v5e")
+def test_a_new_runtime_finishes_the_sweep_from_the_downloaded_file(lesson_on, tmp_path):
+    first = lesson_on("v5e")
     (tmp_path / SWEEP_FILE).write_bytes((first.folder / SWEEP_FILE).read_bytes())
-    second = Sitting("v5e", tmp_path, minutes="None")
+    second = LessonRun("v5e", tmp_path, minutes="None")
     done = [row for row in first.rows if row.reading.is_priced]
     assert set(done) < set(second.rows) and all(row.reading.is_priced for row in second.rows)
     by_hand = 2  # the lesson's first table
@@ -245,7 +245,7 @@ def test_a_new_runtime_finishes_the_sweep_from_the_downloaded_file(sittings, tmp
 
 @pytest.mark.parametrize("minutes", ["0", "0.1"])
 def test_with_next_to_nothing_measured_every_cell_runs_and_no_title_claims_more(minutes, tmp_path):
-    lesson = Sitting("v5e", tmp_path, minutes)
+    lesson = LessonRun("v5e", tmp_path, minutes)
     for cell in (FIRST_CHART, "recompute survive"):
         assert lesson[cell].figures[0].get_suptitle() == "Each version's footprint"
         assert "cannot be checked" in lesson[cell].text
@@ -253,8 +253,8 @@ def test_with_next_to_nothing_measured_every_cell_runs_and_no_title_claims_more(
     assert ("Saved in" in lesson["save_results("].text) == (minutes != "0")
 
 
-def test_on_a_gpu_the_kernels_are_estimates_and_say_so(sittings):
-    lesson = sittings("gpu")
+def test_on_a_gpu_the_kernels_are_estimates_and_say_so(lesson_on):
+    lesson = lesson_on("gpu")
     for row in (row for row in lesson.rows if row.reading.time):
         is_plain = row.version in ("naive", "chunked", "tiled", "jax.nn")
         expected = (lesson.kind.device_kind, "measured") if is_plain else ("v5e", "estimated")
@@ -301,9 +301,9 @@ def names_a_stand_in(text):
     return any(kind.device_kind in text for kind in KINDS.values())
 
 
-def test_nothing_that_we_ship_holds_a_stand_ins_figures(sittings):
+def test_nothing_that_we_ship_holds_a_stand_ins_figures(lesson_on):
     for kind in KINDS:  # it would be seen
-        assert names_a_stand_in(sittings(kind)["run_sweep("].text)
+        assert names_a_stand_in(lesson_on(kind)["run_sweep("].text)
     for path in record.notebooks():
         outputs = [cell.get("outputs") for cell in nbformat.read(path, as_version=4).cells]
         assert not names_a_stand_in(repr(outputs)), path
