@@ -1,8 +1,8 @@
 """Learners' copies of a release, unchanged, against the package as it is now."""
 
+import csv
 import json
 import os
-import re
 import subprocess
 import sys
 
@@ -56,11 +56,13 @@ def test_the_solutions_get_every_mark_and_the_exercises_none(commit, folder, env
     names = json.loads(LISTINGS[commit].read_text(encoding="utf-8"))
     exercises = {name.split()[1] for name in names if name.startswith("exercise ")}
     notebooks = unpack(commit, tmp_path, folder) / folder
-    printed = environment.run(environment.python, "-m", "flashlib", "grade", notebooks)
-    verdicts = dict(re.findall(r"^  (\w+): (.*)", printed, re.M))
-    assert verdicts
-    passed = {name for name, verdict in verdicts.items() if verdict == "passed"}
-    assert passed == (exercises if folder == "solutions" else set())
+    table = tmp_path / "marks.csv"
+    environment.run(environment.python, "-m", "flashlib", "grade", notebooks, "--csv", table)
+    with table.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row.pop("file") for row in rows] == sorted(path.name for path in notebooks.iterdir())
+    attempted = {mark for row in rows for mark in row.items() if mark[1] != "not attempted"}
+    assert attempted == {(name, "passed") for name in exercises if folder == "solutions"}
 
 
 @pytest.mark.parametrize("commit", LISTINGS)
