@@ -38,7 +38,7 @@ def parameters(name: str) -> Parameters:
     thing = resolve(name)
     if not callable(thing) or (inspect.isclass(thing) and issubclass(thing, Exception)):
         return None
-    found = []
+    found: list[str] = []
     for p in inspect.signature(thing).parameters.values():
         if p.kind is p.KEYWORD_ONLY and not any(each.startswith("*") for each in found):
             found.append("*")
