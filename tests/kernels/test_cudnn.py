@@ -21,6 +21,14 @@ CAUSAL = {"is_causal": True}
 
 
 @pytest.fixture(autouse=True)
+def fresh_traces():
+    """A trace that `jit` kept would hold one test's stand-in, and hide the next test's."""
+    attention.attend.clear_cache()
+    yield
+    attention.attend.clear_cache()
+
+
+@pytest.fixture(autouse=True)
 def stand_in(monkeypatch):
     if ON_A_GPU:
         return
