@@ -9,6 +9,7 @@ from jax.experimental.pallas import tpu as pltpu
 import flashlib
 from flashlib import measure
 from flashlib.measure import Workload
+from flashlib.measure.compiler.recorded import table
 from flashlib.pallas_forward import pallas_attention
 from tests.measure.trace.kernels import ROWS, MiB, by_rows, traced
 
@@ -50,7 +51,7 @@ def test_lesson_06s_block_sizes_against_the_record(chip):
     recorded, ours = {}, {}
     for sizes in itertools.product([128, 256, 512, 1024, 2048], repeat=2):
         about = "pallas_attention(block_q={}, block_k={}, is_causal=False)".format(*sizes)
-        rows = measure.recorded.table().values()
+        rows = table().values()
         whole = f"{about} on 3 x bfloat16[8,8192,128]; {chip}"
         recorded[sizes] = next(row["report"] for row in rows if row["about"] == whole)
         kernel = functools.partial(pallas_attention, block_q=sizes[0], block_k=sizes[1])
