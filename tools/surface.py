@@ -16,7 +16,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 import nbformat
 
@@ -36,7 +36,9 @@ def resolve(name: str) -> Any:
 def parameters(name: str) -> Parameters:
     """Without their types. A default that is no literal is given as `...`."""
     thing = resolve(name)
-    if not callable(thing) or (inspect.isclass(thing) and issubclass(thing, Exception)):
+    is_type_alias = get_origin(thing) is not None
+    is_error = inspect.isclass(thing) and issubclass(thing, Exception)
+    if not callable(thing) or is_type_alias or is_error:
         return None
     found: list[str] = []
     for p in inspect.signature(thing).parameters.values():
