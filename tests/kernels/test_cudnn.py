@@ -15,17 +15,9 @@ import flashlib
 from flashlib.kernels import attention, cudnn
 from tests.cases import EDGE_CASES, Case
 
-pytestmark = pytest.mark.usefixtures("strict_jax")
+pytestmark = pytest.mark.usefixtures("strict_jax", "fresh_traces")
 ON_A_GPU = jax.default_backend() == "gpu"
 CAUSAL = {"is_causal": True}
-
-
-@pytest.fixture(autouse=True)
-def fresh_traces():
-    """A trace that `jit` kept would hold one test's stand-in, and hide the next test's."""
-    attention.attend.clear_cache()
-    yield
-    attention.attend.clear_cache()
 
 
 @pytest.fixture(autouse=True)
