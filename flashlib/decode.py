@@ -1,5 +1,7 @@
 """Lesson 14: one new token for each sequence, against a cache that is partly filled."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Ref, lax
@@ -64,7 +66,7 @@ def decode_forward(
 
     blocks = [pl.BlockSpec((None, block_size, width), filled_block) for width in (dim, dim_v)]
     return pl.pallas_call(
-        decode_kernel,
+        functools.partial(decode_kernel),  # a new function for each grid: see lesson 05
         out_shape=(
             jax.ShapeDtypeStruct((batch, group, dim_v), q.dtype),
             jax.ShapeDtypeStruct((batch, group, 1), jnp.float32),

@@ -41,7 +41,7 @@ def pallas_matmul(
     rows, inner, columns = (n // block_size for n in (*a.shape, b.shape[1]))
     block = (block_size, block_size)
     return pl.pallas_call(
-        matmul_kernel,
+        functools.partial(matmul_kernel),  # a new function for each grid
         out_shape=jax.ShapeDtypeStruct((a.shape[0], b.shape[1]), b.dtype),
         grid=(rows, columns, inner),
         in_specs=[

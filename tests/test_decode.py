@@ -66,3 +66,10 @@ def test_only_the_filled_blocks_are_fetched(group):
 @pytest.mark.parametrize("group", [1, 4])
 def test_it_lowers(group):
     assert_lowers(*a_quarter_full(group), kernels=1)
+
+
+def test_one_capacity_after_another():
+    for capacity in (256, 384, 128):
+        q, k, v, _ = reference.make_inputs(3, capacity, 16, lead=(1,))
+        out, _ = decode_forward(q, k, v, np.array([capacity]), 128, interpret=True)
+        reference.assert_output(out[0], q[0], k[0], v[0])

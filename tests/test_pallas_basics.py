@@ -27,3 +27,9 @@ def test_matmul_sums_over_several_blocks(interpret):
 def test_matmul_refuses_what_it_cannot_cut(shape, message):
     with pytest.raises(ValueError, match=message):
         pallas_matmul(jnp.ones((32, 32)), jnp.ones(shape), 32, interpret=True)
+
+
+def test_matmul_takes_one_grid_after_another():
+    for inner in (256, 384, 128):
+        out = pallas_matmul(jnp.ones((128, inner)), jnp.ones((inner, 128)), 128, interpret=True)
+        np.testing.assert_array_equal(out, inner)
