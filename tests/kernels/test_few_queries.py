@@ -101,3 +101,9 @@ def test_other_caches_are_not_copied(sizes, chip):
 @pytest.mark.parametrize("sizes", OTHER_CACHES)
 def test_other_caches_lower(sizes):
     assert_lowers(*nearly_full(*sizes), kernels=1)
+
+
+@pytest.mark.parametrize("dim", [1, 64])
+def test_values_of_one_column_lower(dim):
+    q, k, v = shaped(1, 4, 2, dim), shaped(1, 300, 2, dim), shaped(1, 300, 2, 1)
+    assert_lowers(flashlib.attention, q, k, v)
