@@ -8,10 +8,15 @@ from flashlib.host import devices, system
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     course.add_copy_argument(parser)
+    parser.add_argument(
+        "--timeout", type=float, default=300, metavar="S", help="for one cell (default: 300)"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     """Run your exercises under nbval, and list those that are left."""
+    if not options.timeout > 0:
+        raise ValueError("--timeout must be more than 0")
     if not any((folder := options.directory / "exercises").glob("*.ipynb")):
         cure = "run `flashlib lab` first, or name your copy"
         if service := system.service():
@@ -20,4 +25,4 @@ def run(options: argparse.Namespace) -> int:
     with devices.leaving_the_chip_alone():
         from flashlib.cli.progress import tally
 
-        return tally.progress(folder)
+        return tally.progress(folder, options.timeout)

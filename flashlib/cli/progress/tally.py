@@ -2,71 +2,61 @@
 
 import contextlib
 import io
-import re
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 # Without nbval, pytest would run nothing, and every exercise would seem to be left.
 import nbval  # type: ignore[import-untyped]  # noqa: F401
 import pytest
 
 from flashlib.checks.catalogue import exercises
-
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-
-
-class Tally:
-    """A pytest plug-in that notes how each cell with a check in it went."""
-
-    def __init__(self) -> None:
-        self.outcomes: dict[str, str] = {}
-        self.troubles: list[str] = []
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item: Any, call: Any) -> Any:
-        report = yield
-        if call.when == "call":
-            names = re.findall(r"""^[^#\n]*check\(\s*["'](\w+)""", item.cell.source, re.M)
-            cause = _cause(report.longreprtext) if report.failed else None
-            for name in names:
-                self.outcomes[name] = cause.removeprefix(f"{name}: ") if cause else "passed"
-            if cause and not names:
-                self.troubles.append(f"{item.path.name}, code cell {item.cell_num + 1}: {cause}")
-        return report
-
-    def pytest_collectreport(self, report: Any) -> None:
-        if report.failed:
-            self.troubles.append(f"{report.nodeid} cannot be read as a notebook")
+from flashlib.cli.progress.nbval_plugin import Tally
 
 
-def _cause(text: str) -> str:
-    text = _COLOUR.sub("", text)
-    found = re.findall(r"^CheckFailed: (.*)", text, re.M) or re.findall(
-        r"^\w*(?:Error|Exception)\b.*", text, re.M
-    )
-    return found[-1] if found else text.strip().splitlines()[-1]
-
-
-def progress(folder: Path) -> int:
+def progress(folder: Path, cell_seconds: float) -> int:
     print(f"Running the notebooks in {folder}; this may take a few minutes.", flush=True)
-    tally = Tally()
+    tally = _run_notebooks(folder, cell_seconds)
+    outcomes = {name: _best(name, tally.by_notebook.values()) for name in exercises()}
+    left = {name: outcome for name, outcome in outcomes.items() if outcome != "passed"}
+    for name, outcome in left.items():
+        print(f"{exercises()[name].lesson} {name}: {outcome}")
+    print(*tally.troubles, f"{len(outcomes) - len(left)} passed, {len(left)} left", sep="\n")
+    return int(bool(left))
+
+
+def _run_notebooks(folder: Path, cell_seconds: float) -> Tally:
     options = [
         "--nbval-lax",
-        "--nbval-cell-timeout=300",
+        "--nbval-current-env",
+        f"--nbval-cell-timeout={cell_seconds:g}",
         "--continue-on-collection-errors",
-        "-p",
-        "no:cacheprovider",
+        # A copy may lie inside some other project, whose settings are not meant for it.
+        f"--config-file={os.devnull}",
+        "--rootdir=.",
+        "--confcutdir=.",
+        "--noconftest",
+        *("-p", "no:cacheprovider"),
     ]
-    with contextlib.redirect_stdout(io.StringIO()):
-        pytest.main([*options, str(folder)], plugins=[tally])
-    left = {name: tally.outcomes.get(name, "No cell checks it.") for name in exercises()}
-    left = {name: outcome for name, outcome in left.items() if outcome != "passed"}
-    for name, outcome in left.items():
-        words = "not attempted" if outcome.startswith("Not attempted") else outcome
-        print(f"{exercises()[name].lesson} {name}: {words}")
-    print(
-        *tally.troubles,
-        f"{len(exercises()) - len(left)} passed, {len(left)} left",
-        sep="\n",
-    )
-    return int(bool(left))
+    with (
+        tempfile.TemporaryDirectory(prefix="flashlib-progress-") as temporary,
+        contextlib.chdir(folder),  # in an argument, pytest takes [ and :: for a choice of tests
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        (log := Path(temporary, "checks.jsonl")).touch()
+        tally = Tally(log)
+        if pytest.main([*options, "."], plugins=[tally]) == pytest.ExitCode.INTERRUPTED:
+            raise KeyboardInterrupt
+    return tally
+
+
+def _best(name: str, notebooks: Iterable[Mapping[str, str]]) -> str:
+    """A spare copy of a notebook takes nothing away from the one that was worked in."""
+    outcomes = [notebook[name] for notebook in notebooks if name in notebook]
+    if "passed" in outcomes:
+        return "passed"
+    attempts = [outcome for outcome in outcomes if not outcome.startswith("Not attempted")]
+    if attempts:
+        return attempts[-1]
+    return "not attempted" if outcomes else "No cell checks it."
