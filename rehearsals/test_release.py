@@ -61,6 +61,9 @@ def test_the_solutions_get_every_mark_and_the_exercises_none(commit, folder, env
     with table.open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     assert [row.pop("file") for row in rows] == sorted(path.name for path in notebooks.iterdir())
+    assert sum(int(row.pop("passed")) for row in rows) == (
+        len(exercises) if folder == "solutions" else 0
+    )
     attempted = {mark for row in rows for mark in row.items() if mark[1] != "not attempted"}
     assert attempted == {(name, "passed") for name in exercises if folder == "solutions"}
 

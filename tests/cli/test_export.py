@@ -161,7 +161,8 @@ def test_a_workshop_sets_up_once_and_is_marked_on_the_learners_work_alone(tmp_pa
     with (tmp_path / "marks.csv").open(encoding="utf-8-sig") as file:
         (row,) = csv.DictReader(file)
     attempted = {name: verdict for name, verdict in row.items() if verdict != "not attempted"}
-    assert attempted == {"file": "mine.ipynb", "add_tile": "passed", "prefill_attention": "passed"}
+    assert (attempted.pop("file"), attempted.pop("passed")) == ("mine.ipynb", "2")
+    assert attempted == {"add_tile": "passed", "prefill_attention": "passed"}
 
 
 @pytest.mark.parametrize(

@@ -1,39 +1,10 @@
-import csv
 import json
-import shutil
-import subprocess
-import sys
 
 import pytest
 
 from flashlib.checks import catalogue
 from flashlib.cli.main import main
-from tools import answers
-
-ROOT = answers.SOLUTIONS.parent
-SOURCE = {name: source for name, (_, source) in answers.cells("answer").items()}
-
-
-def notebook(*sources):
-    return json.dumps(
-        {"cells": [{"cell_type": "code", "source": source} for source in sources]}, indent=1
-    )
-
-
-def grade(tmp_path, *arguments):
-    table = tmp_path / "marks.csv"
-    assert main(["grade", *map(str, arguments), "--csv", str(table)]) == 0
-    with table.open(newline="", encoding="utf-8-sig") as file:
-        return {row.pop("file"): row for row in csv.DictReader(file)}
-
-
-def attempted(row):
-    return {name: verdict for name, verdict in row.items() if verdict != "not attempted"}
-
-
-def grade_cells(tmp_path, *sources, options=()):
-    (tmp_path / "a.ipynb").write_text(notebook(*sources))
-    return attempted(grade(tmp_path, tmp_path / "a.ipynb", *options)["a.ipynb"])
+from tests.cli.grading import ROOT, SOURCE, attempted, grade, grade_cells, notebook
 
 
 def test_untouched_exercises_are_not_attempted(tmp_path):
@@ -138,19 +109,3 @@ def test_a_submission_is_never_overwritten_by_the_table(tmp_path, path, message,
     assert main(["grade", str(tmp_path / path), "--csv", str(submission)]) == 2
     assert message in capsys.readouterr().err
     assert submission.read_text() == notebook("x")
-
-
-def test_progress_runs_nbval_and_lists_what_is_left(tmp_path):
-    (folder := tmp_path / "exercises").mkdir()
-    shutil.copy(ROOT / "solutions" / "04_tiled_forward.ipynb", folder)
-    text = (ROOT / "exercises" / "03_online_softmax.ipynb").read_text(encoding="utf-8")
-    started = text.replace("raise NotImplementedError  # delete", "# delete")
-    (folder / "03.ipynb").write_text(started, encoding="utf-8")
-    command = [sys.executable, "-c", "import sys, flashlib.cli.main as c; sys.exit(c.main())"]
-    result = subprocess.run(
-        [*command, "progress", tmp_path], capture_output=True, text=True, cwd=ROOT
-    )
-    assert result.returncode == 1, result.stderr
-    assert "03 add_tile: not attempted" in result.stdout
-    assert "03 streaming_attention: The old output is not rescaled" in result.stdout
-    assert result.stdout.endswith(f"3 passed, {len(catalogue.exercises()) - 3} left\n")

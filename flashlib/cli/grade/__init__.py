@@ -8,7 +8,12 @@ from flashlib.host import devices
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", type=Path, metavar="PATH", help="notebooks, or folders")
+    add("paths", nargs="+", type=Path, metavar="PATH", help="notebooks, .py files, or folders")
+    for flag, metavar, about in (
+        ("--lessons", "NN", "mark out of these lessons' exercises, as in 01 02 or 01-04"),
+        ("--exercises", "NAME", "mark out of these exercises, and those of any --lessons"),
+    ):
+        add(flag, nargs="+", action="extend", default=[], metavar=metavar, help=about)
     add("--csv", type=Path, metavar="FILE", help="also write a table of verdicts")
     add("--timeout", type=float, default=30, metavar="S", help="for one step (default: 30)")
     add("--memory", type=int, default=4000, metavar="MB", help="for one notebook (default: 4000)")
@@ -17,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Mark notebooks. This runs their code, and is no sandbox."""
     with devices.leaving_the_chip_alone():
-        from flashlib.cli.grade import marks, supervisor
+        from flashlib.cli.grade import assignment, marks, supervisor
 
-        marks.grade(
-            options.paths, options.csv, supervisor.StepLimits(options.timeout, options.memory)
-        )
+        assigned = assignment.assigned_exercises(options.lessons, options.exercises)
+        limits = supervisor.StepLimits(options.timeout, options.memory)
+        marks.grade(options.paths, assigned, options.csv, limits)
     return 0

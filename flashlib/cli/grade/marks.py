@@ -1,62 +1,53 @@
-"""Marks every notebook, and reports to the terminal and to a CSV file."""
+"""Marks every submission, and reports to the terminal and to a CSV file."""
 
-import csv
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from flashlib.checks.catalogue import exercises
-from flashlib.cli.grade.submission import NotANotebook, find_notebooks, read_code
-from flashlib.cli.grade.supervisor import StepLimits, mark
-
-HEADER = ["file", *exercises()]
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
-
-
-def grade(paths: Sequence[Path], table: Path | None, limits: StepLimits) -> None:
-    notebooks = find_notebooks(paths)
-    if table:
-        _check_destination(table)
-    names = [path.name for path in notebooks]
-    rows = []
-    for path in notebooks:
-        name = path.name if names.count(path.name) == 1 else str(path)
-        name = name.encode(errors="replace").decode()  # a name need not be valid Unicode
-        try:
-            verdicts = mark(read_code(path), limits)
-        except NotANotebook as error:
-            verdicts = dict.fromkeys(exercises(), f"failed: {error}")
-        print(_summary(name, verdicts), flush=True)
-        as_text = f"'{name}" if name.lstrip(" ").startswith(_STARTS_A_FORMULA) else name
-        rows.append([as_text, *(" ".join(verdict.split()) for verdict in verdicts.values())])
-    if table:
-        with table.open("w", newline="", encoding="utf-8-sig") as file:  # Excel needs the BOM
-            csv.writer(file).writerows([HEADER, *rows])
+from flashlib.cli.grade import summaries
+from flashlib.cli.grade.attempts import Mark
+from flashlib.cli.grade.collecting import collect
+from flashlib.cli.grade.spreadsheet import Spreadsheet
+from flashlib.cli.grade.submission import NotANotebook, read_cells
+from flashlib.cli.grade.supervisor import MarkSheet, StepLimits, mark
 
 
-def _check_destination(table: Path) -> None:
-    """Only an earlier table of ours may be replaced."""
-    if not table.parent.is_dir():
+def grade(
+    paths: Sequence[Path], assigned: Sequence[str], table: Path | None, limits: StepLimits
+) -> None:
+    handed_in = collect(paths)
+    spreadsheet = Spreadsheet(table, assigned) if table else None
+    for path, reason in handed_in.passed_over.items():
+        if not (table and path.resolve() == table.resolve()):
+            print(f"{_printable(str(path))}: not marked: {reason}")
+    if not handed_in.names:
         raise FileNotFoundError(
-            f"{table.parent} is not a folder; make it, or name another for --csv"
+            f"there is no .ipynb file in {', '.join(map(str, paths))}, and no .py file of answers"
         )
-    if table.is_file() and table.stat().st_size:
-        with table.open(encoding="utf-8-sig", errors="replace") as file:
-            first, *columns = file.readline(10_000).strip().split(",")
-        if first != "file" or not columns or not set(columns) <= set(exercises()):
-            raise FileExistsError(f"{table} holds something else; name a new file for --csv")
-    table.open("a").close()  # so that a file that cannot be written costs no marking
+    sheets: dict[str, MarkSheet] = {}
+    try:
+        for path, name in handed_in.names.items():
+            sheet = _mark_file(path, assigned, limits)
+            if spreadsheet:
+                spreadsheet.add(_printable(name), sheet)
+            sheets[name] = sheet
+            print(summaries.of_one_file(_printable(name), sheet), flush=True)
+    except KeyboardInterrupt:
+        print(f"\nStopped after {len(sheets)} of {len(handed_in.names)} files.")
+        if table:
+            print(f"Their rows are in {table}." if sheets else f"Nothing was written to {table}.")
+        raise
+    finally:
+        if sheets:
+            print(f"\n{summaries.of_the_class(sheets)}")
 
 
-def _summary(name: str, verdicts: dict[str, str]) -> str:
-    """The lessons in which something was attempted, in full."""
-    if len(set(verdicts.values())) == 1 and "passed" not in verdicts.values():
-        return f"{name}: {next(iter(verdicts.values()))}"
-    lessons = {
-        exercises()[n].lesson for n, verdict in verdicts.items() if verdict != "not attempted"
-    }
-    shown = {n: verdict for n, verdict in verdicts.items() if exercises()[n].lesson in lessons}
-    lines = [textwrap.indent(f"{n}: {verdict}", "    ")[2:] for n, verdict in shown.items()]
-    return "\n".join(
-        [f"{name}: {list(shown.values()).count('passed')} of {len(shown)} passed", *lines]
-    )
+def _mark_file(path: Path, assigned: Sequence[str], limits: StepLimits) -> MarkSheet:
+    try:
+        return mark(read_cells(path), assigned, limits)
+    except NotANotebook as error:
+        return MarkSheet(dict.fromkeys(assigned, Mark(f"failed: {error}")))
+
+
+def _printable(name: str) -> str:
+    """A file's name need not be valid Unicode."""
+    return name.encode(errors="replace").decode()

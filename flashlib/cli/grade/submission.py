@@ -1,74 +1,65 @@
-"""Finds notebooks and reads their code, however they were saved. Nothing is written to them."""
+"""Reads the cells of a notebook or a script, however it was saved. Nothing is written to it."""
 
+import importlib.util
 import json
 import re
-from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 LARGEST_BYTES = 50_000_000
-_LESSON_TITLE, _EXERCISES_TITLE = re.compile(r"# \d\d\. "), re.compile(r"# Exercises \d\d: ")
+# How VS Code, Jupytext and nbconvert start a cell in a script.
+_NEW_CELL = re.compile(r"^(?=# ?%%(?:\s|$)|# In\[)", re.M)
 
 
 class NotANotebook(ValueError):
     """The file is no notebook that we can mark."""
 
 
-def find_notebooks(paths: Sequence[Path]) -> list[Path]:
-    """Files as they are named, whatever their names, and the notebooks in folders."""
-    found = []
-    for path in paths:
-        if not path.exists():
-            raise FileNotFoundError(f"{path} does not exist; pass notebooks, or folders of them")
-        found += sorted(filter(_is_submission, path.rglob("*"))) if path.is_dir() else [path]
-    if not found:
-        raise FileNotFoundError(f"there is no .ipynb file in {', '.join(map(str, paths))}")
-    return list(dict.fromkeys(found))
+class SavedCell(NamedTuple):
+    is_code: bool
+    source: str
+    tags: list[str]
 
 
-def _is_submission(path: Path) -> bool:
-    is_litter = path.name.startswith("._") or ".ipynb_checkpoints" in path.parts
-    return path.suffix.lower() == ".ipynb" and path.is_file() and not is_litter
-
-
-def read_code(path: Path) -> list[list[str]]:
-    """The source of each code cell, in one part for each set of exercises.
-
-    A workshop also holds lessons. Their cells define functions with the exercises' names, which
-    are not the learner's work, so they come back empty.
-    """
-    cells = _read_cells(path)
-    prose = [source for is_code, source in cells if not is_code]
-    if not (any(map(_EXERCISES_TITLE.match, prose)) and any(map(_LESSON_TITLE.match, prose))):
-        return [[source for is_code, source in cells if is_code]]
-    parts: list[list[str]] = [[]]
-    is_lesson = False
-    for is_code, source in cells:
-        if is_code:
-            parts[-1].append("" if is_lesson else source)
-        elif _LESSON_TITLE.match(source) or _EXERCISES_TITLE.match(source):
-            is_lesson = bool(_LESSON_TITLE.match(source))
-            parts.append([])
-    return parts
-
-
-def _read_cells(path: Path) -> list[tuple[bool, str]]:
-    """Whether each cell is code, and its source. Outputs and metadata play no part."""
+def read_cells(path: Path) -> list[SavedCell]:
+    """Stored outputs play no part."""
     try:
         if (size := path.stat().st_size) > LARGEST_BYTES:
             raise NotANotebook(
                 f"the file is {size / 1e6:.0f} MB, over the limit of 50; clear its outputs"
             )
-        notebook = json.loads(path.read_bytes())  # from bytes, json finds the encoding and any BOM
+        content = path.read_bytes()
     except OSError as error:
         raise NotANotebook(f"the file cannot be read ({error.strerror})") from error
+    is_renamed_notebook = content.lstrip().startswith(b"{")
+    if path.suffix.lower() == ".py" and not is_renamed_notebook:
+        return _script_cells(content)
+    return _notebook_cells(content)
+
+
+def _script_cells(content: bytes) -> list[SavedCell]:
+    try:
+        text = importlib.util.decode_source(content)
+    except (SyntaxError, UnicodeDecodeError) as error:
+        raise NotANotebook(f"Python cannot read the file ({error}); save it as UTF-8") from error
+    return [SavedCell(True, source, []) for source in _NEW_CELL.split(text) if source]
+
+
+def _notebook_cells(content: bytes) -> list[SavedCell]:
+    try:
+        notebook = json.loads(content)  # from bytes, json finds the encoding and any BOM
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise NotANotebook(f"the file is truncated, or is not a notebook ({error})") from error
+    is_code = {"code": True, "markdown": False, "raw": False}
     try:
-        is_code = {"code": True, "markdown": False, "raw": False}
-        cells = [
-            (is_code[c["cell_type"]], "".join(c.get("source") or "")) for c in notebook["cells"]
+        return [
+            SavedCell(
+                is_code[cell["cell_type"]],
+                re.sub(r"\r\n?", "\n", "".join(cell.get("source") or "")),
+                [str(tag) for tag in (cell.get("metadata") or {}).get("tags") or []],
+            )
+            for cell in notebook["cells"]
         ]
     except (KeyError, TypeError, AttributeError) as error:
         cure = "save it again from Jupyter"
         raise NotANotebook(f"the file has no list of cells, or a damaged one; {cure}") from error
-    return [(kind, re.sub(r"\r\n?", "\n", source)) for kind, source in cells]

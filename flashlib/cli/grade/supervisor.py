@@ -3,17 +3,19 @@
 import contextlib
 import dataclasses
 import json
-import os
-import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from flashlib.checks.catalogue import exercises
+from flashlib.cli.grade import warden
+from flashlib.cli.grade.attempts import Mark
+from flashlib.cli.grade.submission import SavedCell
 from flashlib.host import system
 
 MOST_RESTARTS = 8
@@ -31,29 +33,36 @@ class StepLimits:
             raise ValueError("--timeout and --memory must be more than 0")
 
 
-def mark(parts: list[list[str]], limits: StepLimits) -> dict[str, str]:
-    """A verdict for every exercise."""
-    verdicts: dict[str, str] = {}
-    skipped: dict[str, str] = {}
+@dataclasses.dataclass(frozen=True)
+class MarkSheet:
+    marks: dict[str, Mark]  # one for each assigned exercise
+    remarks: Sequence[str] = ()
+
+    @property
+    def passes(self) -> int:
+        return sum(mark.is_pass for mark in self.marks.values())
+
+
+def mark(cells: Sequence[SavedCell], assigned: Sequence[str], limits: StepLimits) -> MarkSheet:
+    stopped: dict[str, str] = {}
+    by_step: dict[str, Mark] = {}
+    marks: dict[str, Mark] = {}
     for _ in range(1 + MOST_RESTARTS):
-        job = {
-            "parts": parts,
-            "skipped": skipped,
-            "exercises": [n for n in exercises() if n not in verdicts],
-        }
+        job = {"cells": cells, "assigned": assigned, "stopped": stopped, "marks": by_step}
         entries, reason = _run_once(job, limits)
-        verdicts |= {entry["exercise"]: entry["verdict"] for entry in entries if "verdict" in entry}
+        marks |= {e["exercise"]: Mark(*e["mark"]) for e in entries if "exercise" in e}
+        if entries and "remarks" in entries[-1]:
+            return MarkSheet({name: marks[name] for name in assigned}, entries[-1]["remarks"])
+        by_step |= {e["finished"]: Mark(*e["mark"]) for e in entries if "finished" in e}
         steps = [entry["step"] for entry in entries if "step" in entry]
-        if len(verdicts) == len(exercises()) or not steps:
+        if not steps:
             break
-        skipped[steps[-1]] = reason
-    return {
-        name: verdicts.get(name, f"failed: not reached, since the notebook {reason}")
-        for name in exercises()
-    }
+        stopped[steps[-1]] = reason
+    not_reached = Mark(f"failed: not reached, since the notebook {reason}")
+    return MarkSheet({name: marks.get(name, not_reached) for name in assigned})
 
 
-def _run_once(job: object, limits: StepLimits) -> tuple[list[dict[str, str]], str]:
+def _run_once(job: object, limits: StepLimits) -> tuple[list[dict[str, Any]], str]:
     """What the runner logged, and why it ended."""
     with tempfile.TemporaryDirectory(prefix="flashlib-grade-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
@@ -64,7 +73,7 @@ def _run_once(job: object, limits: StepLimits) -> tuple[list[dict[str, str]], st
         settings = {"MPLBACKEND": "agg", "TMPDIR": str(scratch)}
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "flashlib.cli.grade.runner", name],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,  # for the warden
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd=scratch,
@@ -76,6 +85,7 @@ def _run_once(job: object, limits: StepLimits) -> tuple[list[dict[str, str]], st
         finally:
             _stop(process)
         whole_lines = log.read_text(encoding="utf-8").split("\n")[:-1]
+        process.communicate()  # closes the pipe, on which a warden that is left deletes the log
         return list(map(json.loads, whole_lines)), reason
 
 
@@ -92,27 +102,16 @@ def _watch(process: subprocess.Popen[bytes], log: Path, limits: StepLimits) -> s
     return f"ended the process, with status {process.returncode}"
 
 
-def _family(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
-    try:
-        parent = psutil.Process(process.pid)
-        return [parent, *parent.children(recursive=True)]
-    except psutil.Error:
-        return []
-
-
 def _memory(process: subprocess.Popen[bytes]) -> int:
     total = 0
-    for member in _family(process):
+    for member in warden.family(process.pid):
         with contextlib.suppress(psutil.Error):
             total += member.memory_info().rss
     return total
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    for member in _family(process) if process.returncode is None else []:
-        with contextlib.suppress(psutil.Error):
-            member.kill()
-    if sys.platform != "win32":  # the group also holds children whose parent has gone
-        with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode is None:
+        warden.kill_family(process.pid)
+    warden.kill_group(process.pid)
     process.wait()
