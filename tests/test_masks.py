@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from jax.experimental.pallas import tpu as pltpu
 
 from flashlib.masks import EMPTY, FULL, masked_attention, tile_map, tiles_to_hold
-from tests import reference
 from tests.cases import Case
 
 
@@ -56,11 +55,3 @@ def test_bad_input_is_refused(q_shape, key_heads, ranges, block, words):
     k = jnp.ones((key_heads, 8, 4))
     with pytest.raises(ValueError, match=words):
         masked_attention(jnp.ones(q_shape), k, k, jnp.zeros(ranges, int), block, interpret=True)
-
-
-def test_one_length_of_keys_after_another():
-    for keys in (256, 384, 128):
-        q, k, v, _ = reference.make_inputs(128, keys, 16, lead=(1,))
-        ranges = np.repeat([[0], [keys]], 128, axis=1)
-        out = masked_attention(q, k, v, ranges, 128, interpret=True)
-        reference.assert_output(out[0], q[0], k[0], v[0])

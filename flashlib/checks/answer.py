@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from flashlib.checks.cases import Case
+from flashlib.checks.cases import Case, Values, as_float64, matches
 from flashlib.checks.errors import explain
 from flashlib.checks.provenance import is_learners
-from flashlib.checks.verdict import Diagnosis
+from flashlib.checks.verdict import Diagnosis, given
 
 Function = Callable[..., Any]
 # Or XLA might keep digits that the answer rounds away, and another machine would not.
@@ -19,18 +19,34 @@ AS_WRITTEN: dict[str, Any] = {"compiler_options": {"xla_allow_excess_precision":
 
 
 class Answer:
-    """The learner's function, compiled once for each shape where it can be."""
+    """The learner's function, run once for each case, and compiled for each shape if it can be."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.fn = fn
         self.compiled: dict[Any, Callable[..., Any]] = {}
+        self.results: dict[Case, list[Any]] = {}
         self.is_traceable = True
 
     def __call__(self, case: Case) -> list[Any]:
+        if case not in self.results:
+            with given(case):
+                self.results[case] = self._results(case)
+        return self.results[case]
+
+    def values(self, case: Case) -> list[Values]:
+        return as_float64(self(case))
+
+    def is_right(self, model: Function, case: Case) -> bool:
+        try:
+            return matches(self.values(case), case.in_float64(model), case.tolerance)
+        except Diagnosis:
+            return False
+
+    def _results(self, case: Case) -> list[Any]:
         try:
             result = self._run(case)
         except Exception as error:
-            if _is_from_a_stub(error):
+            if isinstance(error, Diagnosis) or _is_from_a_stub(error):
                 raise
             raise explain(error) from error
         if result is None:

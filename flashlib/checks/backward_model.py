@@ -31,6 +31,9 @@ class BackwardRecipe(Recipe):
     q_range: tuple[int, int | None] = (0, None)  # of the tiles that are visited
     k_range: tuple[int, int | None] = (0, None)
     swapped: bool = False
+    crossed: bool = False  # dQ takes Q, and dK takes K
+    dv_from: str = "p"
+    dp_from: str = "d_out"
 
 
 def model_backward(
@@ -54,14 +57,19 @@ def model_backward(
         seen = visible(r, i, j, block, None, 0)
         if not seen.any() and r.hidden_score < 0:
             continue
-        p, dp = _weights(r.weights, np.where(seen, s, r.hidden_score), lse[i]), d_out[i] @ v[j].T
+        p = _weights(r.weights, np.where(seen, s, r.hidden_score), lse[i])
+        dp = (d_out if r.dp_from == "d_out" else out)[i] @ v[j].T
         ds = (p if r.with_p else 1) * (dp - _delta(r.delta, p, dp, out[i], d_out[i]))
-        dq[i] = r.keep_dq * dq[i] + ds @ k[j] * scale**r.dq_scale
-        dk[j] = r.keep_dk * dk[j] + (ds.T if "k" in r.transposed else ds) @ q[i] * scale**r.dk_scale
-        dv[j] = (
-            r.keep_dv * dv[j] + (p.T if "v" in r.transposed else p) @ d_out[i] * scale**r.dv_scale
-        )
+        for_dq, for_dk = (q[i], k[j]) if r.crossed else (k[j], q[i])
+        for_dv = p if r.dv_from == "p" else ds
+        dq[i] = r.keep_dq * dq[i] + ds @ for_dq * scale**r.dq_scale
+        dk[j] = r.keep_dk * dk[j] + _turned(ds, "k", r) @ for_dk * scale**r.dk_scale
+        dv[j] = r.keep_dv * dv[j] + _turned(for_dv, "v", r) @ d_out[i] * scale**r.dv_scale
     return (dq, dv, dk) if r.swapped else (dq, dk, dv)
+
+
+def _turned(tile: Values, gradient: str, r: BackwardRecipe) -> Values:
+    return tile.T if gradient in r.transposed else tile
 
 
 def _seen(queries: int, keys: int, causal: bool) -> Visible:
@@ -69,15 +77,27 @@ def _seen(queries: int, keys: int, causal: bool) -> Visible:
 
 
 def _weights(how: str, s: Values, lse: Values) -> Values:
+    if how == "divided":
+        return np.exp(s) / lse[:, None]
     if how == "per tile":
         return np.exp(s - np.logaddexp.reduce(s, axis=1, keepdims=True))
-    return np.exp(s - {"right": lse[:, None], "along keys": lse[None], "bare": 0}[how])
+    return np.exp(
+        s - {"right": lse[:, None], "along keys": lse[None], "bare": 0, "added": -lse[:, None]}[how]
+    )
 
 
 def _delta(how: str, p: Values, dp: Values, out: Values, d_out: Values) -> Any:
     right = (out * d_out).sum(axis=1, keepdims=True)
-    others = {"none": 0, "negative": -right, "along keys": right.T, "mean": right / out.shape[1]}
-    return (others | {"per tile": (p * dp).sum(axis=1, keepdims=True)}).get(how, right)
+    others = {
+        "none": 0,
+        "negative": -right,
+        "along keys": right.T,
+        "mean": right / out.shape[1],
+        "all rows": right.sum(),
+        "d_out alone": d_out.sum(axis=1, keepdims=True),
+        "per tile": (p * dp).sum(axis=1, keepdims=True),
+    }
+    return others.get(how, right)
 
 
 def with_forward_results(case: Case, causal: bool = False) -> Case:
@@ -95,9 +115,11 @@ WEIGHTS: list[Mistake] = [
     ("backward_softmax_per_tile", {"weights": "per tile"}),
     ("wrong_scale", {"scale": "1/d"}),
     ("lse_unused", {"weights": "bare"}),
+    *(("lse_misused", {"weights": how}) for how in ("divided", "added")),
     ("lse_axis", {"weights": "along keys"}),
     ("dv_scaled", {"dv_scale": 1}),
-    *(("transpose_missing", {"transposed": which}) for which in ("", "k", "v")),
+    ("transpose_missing", {"transposed": ""}),
+    *(("end_tile_dropped", {"q_range": tiles}) for tiles in ((0, -1), (1, None))),
 ]
 BACKWARD: list[Mistake] = [
     ("dq_unscaled", {"dq_scale": 0}),
@@ -111,14 +133,15 @@ BACKWARD: list[Mistake] = [
     ("delta_sign", {"delta": "negative"}),
     ("delta_per_tile", {"delta": "per tile"}),
     ("backward_softmax_per_tile", {"weights": "per tile", "delta": "per tile"}),
-    *(("delta_wrong", {"delta": how}) for how in ("along keys", "mean")),
+    *(("delta_wrong", {"delta": how}) for how in ("mean", "all rows", "d_out alone")),
+    ("delta_axis", {"delta": "along keys"}),
+    ("wrong_operand", {"crossed": True}),
+    ("wrong_operand", {"dv_from": "ds"}),
+    ("wrong_operand", {"dp_from": "out"}),
     ("ds_without_p", {"with_p": False}),
     ("wrong_order", {"swapped": True}),
-    *(
-        ("end_tile_dropped", {axis: r})
-        for axis in ("q_range", "k_range")
-        for r in ((0, -1), (1, None))
-    ),
+    *(("transpose_missing", {"transposed": which}) for which in "kv"),
+    *(("end_tile_dropped", {"k_range": tiles}) for tiles in ((0, -1), (1, None))),
 ]
 CAUSAL_BACKWARD: list[Mistake] = [
     ("backward_softmax_per_tile", {"weights": "per tile"}),

@@ -9,22 +9,51 @@ from jaxtyping import Float
 
 Values = Float[np.ndarray, "..."]
 EXACT, ROUGH = 1e-4, 1e-2  # tolerances, as a share of the largest expected value
+MOST_PRINTED = 14  # numbers in an array
+TRAP_WORDS = {
+    "high": "every score is near +1,000",
+    "low": "every score is near -1,000",
+    "high and low": "some rows' scores are near +1,000, and others' near -1,000",
+    "wide": "the scores leap by thousands along a row",
+    "large": "every score is near 64",
+    "hidden": "a hidden score is 1,000 above the visible ones",
+    "long sum": "many small terms are added to a large total",
+    "cancels": "each row's two blocks nearly cancel",
+    "empty": "some rows have seen no key",
+    "stale": "the unused slots hold NaN",
+}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Case:
     """One call of an answer: its arrays, then its plain arguments."""
 
     kind: str  # "ordinary", or the trap that it sets
     arrays: tuple[Values, ...]
-    settings: tuple[int, ...] = ()
+    settings: tuple[Any, ...] = ()
     tolerance: float = EXACT
     keywords: tuple[tuple[str, Any], ...] = ()
+    names: tuple[str, ...] = ()  # of the arrays and settings, if they are not the exercise's own
+    tile: int = 0  # the size of a tile, if that is not the last setting
 
     @property
     def block(self) -> int:
-        """By convention the last setting is the size of a tile."""
-        return self.settings[-1] if self.settings else max(len(self.arrays[0]) // 4, 1)
+        usual = self.settings[-1] if self.settings else max(len(self.arrays[0]) // 4, 1)
+        return self.tile or usual
+
+    @property
+    def size(self) -> int:
+        return sum(x.size for x in self.arrays)
+
+    def with_array(self, position: int, array: Values) -> "Case":
+        arrays = (*self.arrays[:position], array, *self.arrays[position + 1 :])
+        return dataclasses.replace(self, arrays=arrays)
+
+    def in_words(self, names: Sequence[str]) -> str:
+        """Small arrays are written out, so that the learner can paste them into a call."""
+        pairs = zip(names, (*self.arrays, *self.settings), strict=False)
+        trap = f"; {TRAP_WORDS[self.kind]}" if self.kind in TRAP_WORDS else ""
+        return ", ".join(_argument_in_words(*pair) for pair in pairs) + trap
 
     def bind(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *arrays: fn(*arrays, *self.settings, **dict(self.keywords))
@@ -34,6 +63,14 @@ class Case:
         with np.errstate(all="ignore"):
             result = model(*(x.astype(float) for x in self.arrays), *self.settings)
         return [np.asarray(x, float) for x in (result if isinstance(result, tuple) else [result])]
+
+
+def _argument_in_words(name: str, x: Any) -> str:
+    if not hasattr(x, "shape"):
+        return f"{name}={x}"
+    if x.size > MOST_PRINTED:
+        return f"{name} of shape {x.shape}" + (" in bf16" if x.dtype.itemsize == 2 else "")
+    return f"{name}={(x if x.dtype.kind in 'ib' else x.astype(float).round(4)).tolist()}"
 
 
 def as_float64(results: Sequence[Any]) -> list[Values]:
@@ -47,7 +84,7 @@ def is_wrong(got: Values, expected: Values, tolerance: float) -> Any:
 
 
 def matches(got: Sequence[Values], expected: Sequence[Values], tolerance: float) -> bool:
-    return all(
+    return len(got) == len(expected) and all(
         a.shape == b.shape and not is_wrong(a, b, tolerance).any()
         for a, b in zip(got, expected, strict=True)
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import jax
 
+from flashlib.checks import picture
 from flashlib.checks.answer import Function
 from flashlib.checks.catalogue import find_exercise
 from flashlib.checks.lesson import Exercise
@@ -15,11 +16,12 @@ from flashlib.host.devices import cpu_device
 
 def check(name: str, fn: Function) -> None:
     """Print one line if `fn` answers the exercise; if not, raise CheckFailed with the diagnosis."""
-    remark = examine(name, fn)
+    remark = examine(name, fn, draws=True)
     print(f"{name}: passed" + (f"; {remark}." if remark else "."))
 
 
-def examine(name: str, fn: Function) -> str | None:
+def examine(name: str, fn: Function, draws: bool = False) -> str | None:
+    """The remark to follow "passed", if any. `draws`: a notebook may be shown a picture."""
     exercise = find_exercise(name)
     if not callable(fn):
         raise TypeError(
@@ -33,8 +35,10 @@ def examine(name: str, fn: Function) -> str | None:
         found = Diagnosis("not_attempted", hint=exercise.hints.nudge)
     except Diagnosis as error:
         found = error
+    if draws and found.maps:
+        picture.show(found.maps)
     # Raised out here, so that the traceback is the learner's and not the checker's.
-    message = f"{name}: {found.in_words(exercise.diagnoses)}"
+    message = f"{name}: {found.in_words(exercise.diagnoses, exercise.arguments)}"
     raise CheckFailed(message, found.mistakes) from found.__cause__
 
 

@@ -1,30 +1,77 @@
-"""Puts the usual errors of JAX and Pallas into plain words."""
+"""Puts the usual errors of Python, JAX and Pallas into plain words."""
 
+import ast
 import re
 import textwrap
 
 from flashlib.checks.provenance import learners_line
 from flashlib.checks.verdict import Diagnosis
 
+_MISCOUNTED = r"\(\) (takes .*positional argument|missing \d+ required positional)"
 # The first pattern that matches the error's type and text wins.
 _PATTERNS = {
     "tiling_rule": r"divisible by 8 and 128|multiple of the tiling size",
     "never_interpreted": r"Only interpret mode is supported",
     "carry_changed": r"carry (input|output)|must have equal types|must have identical types",
-    "traced_slice": r"[Ss]lice (indices|entries) must|static start/stop/step|Shapes must be 1D",
+    "step_not_a_pair": r"scan body output must be a pair",
+    "branches_differ": r"branches must have equal output types|branch outputs must have the same",
+    "traced_slice": r"[Ss]lice (indices|entries) must|static start/stop/step|Shapes must be 1D"
+    r"|jnp.arange argument|Slice.*must be static|non-static slice",
     "traced_python": r"Tracer\w*ConversionError|ConcretizationTypeError",
+    "array_as_truth": r"truth value of an array",
     "immutable": r"immutable|does not support item assignment",
     "kernel_returns": r"should return None",
+    # A traced array has every operator, so a tracer that lacks one is a ref.
+    "ref_not_read": r"Attempting to pass a Ref|TransformedRef|Ref' object has no|Cannot store a Ref"
+    r"|requires ndarray or scalar arguments, got \S+ \S+Tracer|unsupported.*Tracer' and '\w+Tracer",
     "ref_dtype": r"Invalid dtype for `?(swap|addupdate)",
-    "shapes_differ": r"[Ii]ncompatible shapes|contracting dimensions|Invalid shape for|broadcast"
-    r"|cannot reshape|does not match previous terms|[Ss]ize of label|update shape must be smaller",
+    "ref_shape": r"Invalid shape for `?(swap|addupdate)",
+    "captures_array": r"must not capture constants|captures constants",
+    "program_id_inside": r"program_id.*(not found|outside of a grid)",
+    "map_results": r"Index map function .* must return",
+    "block_rank": r"Block shape for .* must have the same number of dimensions",
+    "specs_miscounted": r"Pytree for `(in|out)_specs`",
+    "out_shape_bare": r"Invalid out_shape|'int' object has no attribute 'shape'",
+    "kernel_arguments": rf"kernel{_MISCOUNTED}",
+    "map_arguments": rf"(?s)(<lambda>|map|index){_MISCOUNTED}.*pallas_call",
+    "arguments_miscounted": _MISCOUNTED,
+    "not_in_a_kernel": r"Unimplemented primitive in Pallas TPU lowering",
+    "not_a_permutation": r"ppermute.*(permutation|unique)|`perm` must be",
+    "axis_name": r"unbound axis name",
+    "name_undefined": r"^(NameError|UnboundLocalError)",
+    "unpacking": r"values to unpack|cannot unpack non-iterable",
+    "tuple_as_array": r"'(tuple|Running)' object has no attribute|unsupported operand.*'tuple'",
+    "float_for_integer": r"cannot be interpreted as an integer|must (have|be) (an )?integer"
+    r"|'float' object has no attribute 'bit_length'|for (<<|>>).*'float'",
+    "too_few_bits": r"^OverflowError.*(int32|too large to convert|parsing an argument)",
+    "math_on_array": r"[Oo]nly (scalar|length-1|0-dimensional) arrays can be converted",
+    "empty_slice": r"zero-size array",
+    "slice_too_long": r"slice_sizes must be less than or equal|update shape must be smaller",
+    "product_shapes": r"contracting dimensions|mismatch in its core dimension"
+    r"|does not match previous terms|[Ss]ize of label",
+    "reshape_size": r"cannot reshape",
+    "shapes_differ": r"[Ii]ncompatible shapes|broadcast|different leading axis sizes"
+    r"|Cannot concatenate|must have the same shape",
 }
 
 
 def explain(error: Exception, otherwise: str = "raises") -> Diagnosis:
-    text = f"{type(error).__name__}: {error}"
-    mistake = next(
-        (name for name, pattern in _PATTERNS.items() if re.search(pattern, text)), otherwise
-    )
+    text, line = f"{type(error).__name__}: {error}", learners_line(error)
+    known = (name for name, pattern in _PATTERNS.items() if re.search(pattern, f"{text}\n{line}"))
+    mistake = next(known, otherwise)
+    if mistake in ("shapes_differ", "ref_shape") and _is_a_row_for_a_column(mistake, text):
+        mistake = "row_for_column"
     summary = textwrap.shorten(text, 400, placeholder=" ...")
-    return Diagnosis(mistake, more="\n".join(filter(None, [learners_line(error), summary])))
+    return Diagnosis(mistake, more="\n".join(filter(None, [line, summary])))
+
+
+def _is_a_row_for_a_column(mistake: str, text: str) -> bool:
+    """Whether one of the two shapes has lost the axis of 1 that would make it fit the other."""
+    shapes = [ast.literal_eval(x) for x in re.findall(r"\(\d+,(?: ?\d+)*\)", text)]
+    if len(shapes) < 2:
+        return False
+    if mistake == "ref_shape":  # a column plus a vector is a square
+        rows = shapes[0][0]
+        return shapes[0] == (rows, 1) and shapes[-1] in ((rows,), (rows, rows))
+    vector, matrix = sorted(shapes[:2], key=lambda shape: sum(n > 1 for n in shape))
+    return len(matrix) == 2 and vector in ((matrix[0],), (1, matrix[0]))

@@ -1,111 +1,70 @@
-"""For a mistake that has no name: the smallest input that shows it, and where the errors lie."""
+"""What the learner is shown of a failure: a small input, a wrong number, and the wrong tiles."""
 
-import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
 
-from flashlib.checks.answer import Answer, Function
-from flashlib.checks.cases import Case, Values, as_float64, is_wrong, matches
-from flashlib.checks.verdict import Diagnosis
+from flashlib.checks.answer import Answer
+from flashlib.checks.cases import is_wrong
+from flashlib.checks.rubric import Outcome, Rubric, outcome_of
+from flashlib.checks.verdict import Diagnosis, TileMap
 
-MOST_PRINTED = 64  # numbers in an array
+MOST_RUNS = 3  # of numbers in a list
 
 
-def show(
-    answer: Answer,
-    model: Function,
-    cases: Sequence[Case],
-    names: Sequence[str],
-    is_attention: bool,
-) -> str:
-    """`cases` grow in size, and the last is known to fail."""
-    case, got, expected = next(filter(None, (_failure(answer, model, case) for case in cases)))
-    if not case.arrays:
-        return f"For {case.settings} it gives {got[0]:.10g}, where {expected[0]:.10g} is right."
-    shapes = ", ".join(str(x.shape) for x in case.arrays)
-    settings = f", then {case.settings}" if case.settings else ""
-    lines = [f"The smallest input that I found to fail has shapes {shapes}{settings}."]
-    if all(x.size <= MOST_PRINTED for x in case.arrays):
-        lines += [_printed(f"argument {n}", x) for n, x in enumerate(case.arrays, start=1)]
-    for name, yours, right in zip(names, got, expected, strict=True):
-        if (wrong := is_wrong(yours, right, case.tolerance)).any():
+def smallest(answer: Answer, rubric: Rubric, failure: Outcome) -> Outcome:
+    for case in rubric.small_cases if failure.case.kind == "ordinary" else ():
+        try:
+            outcome = outcome_of(answer, rubric.model, case)
+        except Diagnosis:  # too small for this answer, which is no fault
+            continue
+        is_comparable = [x.shape for x in outcome.got] == [x.shape for x in outcome.expected]
+        if is_comparable and not outcome.is_right:
+            return outcome
+    return failure
+
+
+def shown(found: Diagnosis, failure: Outcome, names: Sequence[str]) -> Diagnosis:
+    """The diagnosis with this input and its first wrong numbers, unless it has its own input."""
+    if found.failing_input:
+        return found
+    found.failing_input = failure.case
+    for name, got, expected in zip(names, failure.got, failure.expected, strict=True):
+        if (wrong := is_wrong(got, expected, failure.case.tolerance)).any():
             where = tuple(map(int, np.argwhere(wrong)[0]))
-            subject = f"At {where}, {name}" if where else name.capitalize()
-            lines.append(f"{subject} is {yours[where]:.4g}, and should be {right[where]:.4g}.")
-    lines.append("Where the errors lie among the tiles of a larger input (✗ wrong, · right):")
-    return "\n".join([*lines, *_maps(answer, model, cases[-1], names, is_attention)])
+            subject = f"At {list(where)}, {name}" if where else f"Then {name}"
+            found.findings.append(
+                f"{subject} is {got[where]:.5g}, and should be {expected[where]:.5g}."
+            )
+        else:
+            found.findings.append(f"All of {name} is right.")
+    return found
 
 
-def _failure(
-    answer: Answer, model: Function, case: Case
-) -> tuple[Case, list[Values], list[Values]] | None:
-    try:
-        got, expected = as_float64(answer(case)), case.in_float64(model)
-    except Diagnosis:  # too small for this answer, which is no fault
-        return None
-    is_comparable = [x.shape for x in got] == [x.shape for x in expected]
-    return (
-        (case, got, expected)
-        if is_comparable and not matches(got, expected, case.tolerance)
-        else None
-    )
-
-
-def _printed(name: str, x: Values) -> str:
-    label = f"  {name} = "
-    return label + np.array2string(
-        np.asarray(x, float), precision=3, suppress_small=True, prefix=label
-    )
-
-
-def _maps(
-    answer: Answer, model: Function, case: Case, names: Sequence[str], is_attention: bool
-) -> list[str]:
-    if is_attention:
-        wrong = is_wrong(*_weight_by_tile(answer, model, case), case.tolerance)
-        if wrong.any():
-            return _grid("the weights, query tiles down and key tiles across", wrong, case.block, 1)
-    pairs = zip(names, as_float64(answer(case)), case.in_float64(model), strict=True)
+def maps(failure: Outcome, names: Sequence[str]) -> list[TileMap]:
+    case, results = failure.case, zip(names, failure.got, failure.expected, strict=True)
     return [
-        line
-        for name, got, expected in pairs
-        for line in _grid(name, is_wrong(got, expected, case.tolerance), case.block, case.block)
+        tile_map(name, is_wrong(got, expected, case.tolerance), case.block)
+        for name, got, expected in results
+        if got.ndim
     ]
 
 
-def _grid(title: str, wrong: Bool[np.ndarray, "..."], height: int, width: int) -> list[str]:
-    wrong = wrong.reshape(len(wrong) if wrong.ndim else 1, -1)  # a single number is one row
-    rows = [
-        " ".join(
-            "✗" if wrong[i : i + height, j : j + width].any() else "·"
-            for j in range(0, wrong.shape[1], width)
-        )
-        for i in range(0, len(wrong), height)
-    ]
-    return [f"  {title}", *(f"    {row}" for row in rows)]
+def tile_map(title: str, wrong: Bool[np.ndarray, "..."], block: int, **axes: Any) -> TileMap:
+    wrong = wrong.reshape(len(wrong), -1)
+    # An array that is smaller than a few tiles is cut finer, so that there is something to see.
+    height, width = (min(block, math.ceil(n / 2)) for n in wrong.shape)
+    rows = np.logical_or.reduceat(wrong, range(0, wrong.shape[0], height), axis=0)
+    tiles = np.logical_or.reduceat(rows, range(0, wrong.shape[1], width), axis=1)
+    return TileMap(title, tiles, (height, width), **axes)
 
 
-def _weight_by_tile(answer: Answer, model: Function, case: Case) -> tuple[Values, Values]:
-    """The answer's and the model's. Values that mark their tile make it the output."""
-    q, k, v = case.arrays
-    tiles = np.arange(len(k)) // case.block
-    marks = (tiles[:, None] == np.arange(v.shape[1])).astype(v.dtype)
-    probe = dataclasses.replace(case, arrays=(q, k, marks))
-    (got,), (expected,) = as_float64(answer(probe)), probe.in_float64(model)
-    return got[:, : tiles[-1] + 1], expected[:, : tiles[-1] + 1]
-
-
-def dropped_tile(answer: Answer, model: Function, case: Case) -> str | None:
-    """Words for the first tile that should carry weight and has none at all."""
-    got, expected = _weight_by_tile(answer, model, case)
-    for start in range(0, len(got), case.block):
-        yours, right = got[start : start + case.block], expected[start : start + case.block]
-        queries = f"queries {start} to {start + len(yours) - 1}"
-        if not yours.any() and got.any():
-            return f"{queries} get no output"
-        for tile in np.flatnonzero(right.any(axis=0) & ~yours.any(axis=0)) if yours.any() else []:
-            first = tile * case.block
-            return f"{queries} give no weight to keys {first} to {first + case.block - 1}"
-    return None
+def listed(numbers: Iterable[int]) -> str:
+    """Such as "0 to 31 and 64"."""
+    values = np.array(list(numbers))
+    runs = np.split(values, np.flatnonzero(np.diff(values) != 1) + 1)
+    words = [f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
+    return " and ".join(words[:MOST_RUNS] + (["more"] if len(words) > MOST_RUNS else []))

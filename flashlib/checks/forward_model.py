@@ -37,6 +37,7 @@ class Recipe:
     wider: int = 0
     flipped: bool = False
     local: str = ""  # "q", "k" or both: positions that count from the start of their tile
+    numbered: str = ""  # likewise: positions that count from the number of their tile
     hidden_score: float = -np.inf
     mask_weights: bool = False
     skips: bool = False  # the tiles that the right mask hides, whatever its own mask says
@@ -44,6 +45,7 @@ class Recipe:
     keep_out: float | None = None
     inverted: bool = False
     own_max: bool = False
+    max_as_row: bool = False
     max_axis: int = 1
     sum_axis: int = 1
     first_max: float = -np.inf
@@ -57,8 +59,15 @@ class Recipe:
 def visible(
     r: Recipe, rows: Values, columns: Values, block: int, window: int | None, offset: int
 ) -> Bool[np.ndarray, "q k"]:
-    query = (rows % block if "q" in r.local else rows)[:, None] + offset * r.at_the_end
-    key = (columns % block if "k" in r.local else columns)[None]
+    def positions(side: str, x: Values) -> Values:
+        if side in r.numbered:
+            return x // block + x % block
+        return x % block if side in r.local else x
+
+    query, key = (
+        positions("q", rows)[:, None] + offset * r.at_the_end,
+        positions("k", columns)[None],
+    )
     seen = (key >= query if r.flipped else key <= query + r.diagonal) | (not r.causal)
     return seen & (key > query - window - r.wider) if window and r.has_window else seen
 
@@ -81,8 +90,6 @@ def model_forward(
         taken = {"same": rows - start, "tile number": rows - start + start // block}.get(
             r.start, rows
         )
-        if r.start == "clamped":
-            rows = taken + block - len(rows)
         s = q[taken] @ k.T * SCALES[r.scale](q.shape[1], len(q))
         seen = visible(r, rows, np.arange(len(k)), block, window, len(k) - len(q))
         s = s if r.mask_weights else np.where(seen, s, r.hidden_score)
@@ -106,9 +113,26 @@ def model_forward(
 
 
 def windowed(
-    q: Values, k: Values, v: Values, window: int, block: int | None = None, **keywords: Any
+    q: Values,
+    k: Values,
+    v: Values,
+    window: int,
+    block: int | None = None,
+    before_start: str = "",
+    **keywords: Any,
 ) -> Values:
-    return model_forward(q, k, v, block, window, **{"causal": True} | keywords)
+    """`before_start` says what the early queries are given for the positions below 0."""
+    if not before_start:
+        return model_forward(q, k, v, block, window, **{"causal": True} | keywords)
+    if keywords:
+        raise ValueError("this mistake is modelled only by itself")
+    positions = np.arange(1 - window, len(k))
+    period = block if before_start == "first tile" and block else len(k)
+    taken = np.where(positions < 0, positions % period, positions)
+    is_kept = (positions >= 0)[:, None] | (before_start != "zeros")
+    distance = np.arange(len(q))[:, None] - positions
+    seen = (distance >= 0) & (distance < window)
+    return exact_attention(q, k[taken] * is_kept, v[taken] * is_kept, seen)
 
 
 def _softmax(s: Values, axis: int | None = -1) -> Values:
@@ -138,6 +162,7 @@ def _sweep(
         shift = np.where(np.isinf(new_max), 0, new_max)
         keep = np.exp(np.where(np.isinf(m), 0, shift - m) if r.inverted else m - shift)
         p = np.exp(tile - (np.where(np.isinf(tile_max), 0, tile_max) if r.own_max else shift))
+        p = np.exp(tile - shift.T) if r.max_as_row else p
         total = (
             total * (keep if r.keep_sum is None else r.keep_sum) + p.sum(axis=r.sum_axis)[:, None]
         )
@@ -174,6 +199,7 @@ ONLINE: list[Mistake] = [
     ("out_overwritten", {"keep_out": 0}),
     ("rescale_inverted", {"inverted": True}),
     ("tile_not_rescaled", {"own_max": True}),
+    ("row_for_column", {"max_as_row": True}),
     *(("divided_each_step", {"divide": when}) for when in ("each", "each and last")),
     *(("softmax_per_tile", {"per_tile": how}) for how in ("sum", "mean")),
     ("not_reset", {"carried_over": True}),
@@ -182,14 +208,19 @@ ONLINE: list[Mistake] = [
 CAUSAL: list[Mistake] = [
     *(("mask_off_by_one", {"diagonal": n}) for n in (1, -1)),
     *(("mask_in_tile_coordinates", {"local": axes}) for axes in ("q", "k", "qk")),
+    *(("mask_start_in_tiles", {"numbered": axes}) for axes in ("q", "k", "qk")),
     ("no_mask", {"causal": False}),
     ("mask_flipped", {"flipped": True}),
     ("mask_with_zero", {"hidden_score": 0}),
+    ("mask_too_weak", {"hidden_score": -500}),
     ("mask_after_softmax", {"mask_weights": True}),
 ]
 WINDOW: list[Mistake] = [
     *(("window_off_by_one", {"wider": n}) for n in (1, -1)),
     ("no_window", {"has_window": False}),
+]
+BEFORE_START: list[Mistake] = [
+    ("tile_below_zero", {"before_start": what}) for what in ("last tiles", "first tile", "zeros")
 ]
 
 

@@ -61,5 +61,9 @@ def head_cases(
     ]
 
 
-def many_tiles(*settings: int) -> Case:
-    return head_cases(8 * 32, 11 * 32, 2, *settings, 32)[0]
+def plain(queries: int, keys: int, dim: int, *settings: int, **keywords: Any) -> Case:
+    return head_cases(queries, keys, dim, *settings, kinds=(), **keywords)[0]
+
+
+def many_tiles(scale: int, *settings: int) -> Case:
+    return plain(scale * 4 * 32, scale * 5 * 32, 2, *settings, 32)

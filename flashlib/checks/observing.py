@@ -1,40 +1,56 @@
-"""Checks that an answer does the work itself, and in as little memory as the exercise asks."""
+"""Watches an answer at work: what it calls, and the arrays that it makes."""
 
 import dataclasses
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import FrameType
 from typing import Any
 
 import jax
 import numpy as np
 
-from flashlib.checks import catalogue, provenance
+from flashlib.checks import counting, provenance
 from flashlib.checks.answer import Function
 from flashlib.checks.cases import Case
-from flashlib.checks.verdict import Diagnosis
+from flashlib.checks.errors import explain
+from flashlib.checks.verdict import given
 from flashlib.measure.jaxprs.equations import equations, inner_jaxprs
-
-JAXS_OWN = frozenset({"dot_product_attention", "_dot_product_attention_core"})
-PLAIN_ATTENTION = JAXS_OWN | {"naive_attention"}
 
 
 @dataclasses.dataclass
 class Observation:
     """What an answer was seen to do on one input."""
 
-    calls: set[tuple[str, str]] | list[tuple[str, str]]
+    calls: Collection[tuple[str, str]]
     shapes: set[tuple[int, ...]]
     most_held: int
 
+    @property
+    def largest(self) -> tuple[int, ...]:
+        return max(self.shapes, key=math.prod, default=())
+
 
 def observe(fn: Function, case: Case) -> Observation:
+    if not (program := _traced(fn, case)):
+        return watch(fn, case)[0]
+    shapes = {getattr(v.aval, "shape", ()) for e in equations(program) for v in e.outvars}
+    return Observation(list(provenance.callers(program)), shapes, _most_held(program.jaxpr))
+
+
+def work_of(fn: Function, case: Case) -> int:
+    """In proportion to the scores that it computes. Compare it only with the same answer's."""
+    if program := _traced(fn, case):
+        return counting.numbers_scored(program, case.arrays)
+    made = watch(fn, case)[1]
+    return sum(x.size for x in made if x.dtype.kind == "f" and x.size >= case.block**2)
+
+
+def _traced(fn: Function, case: Case) -> Any:
     try:
-        jaxpr = jax.make_jaxpr(case.bind(fn))(*case.arrays).jaxpr
+        return jax.make_jaxpr(case.bind(fn))(*case.arrays)
     except Exception:  # it ran on the cases, so it is NumPy or Python that cannot be traced
-        return _watch(fn, case)
-    shapes = {getattr(v.aval, "shape", ()) for e in equations(jaxpr) for v in e.outvars}
-    return Observation(list(provenance.callers(jaxpr)), shapes, _most_held(jaxpr))
+        return None
 
 
 def _most_held(jaxpr: Any) -> int:
@@ -55,28 +71,33 @@ def _size(variable: Any) -> int:
     return getattr(variable.aval, "size", 0)
 
 
-def _watch(fn: Function, case: Case) -> Observation:
+def watch(fn: Function, case: Case) -> tuple[Observation, list[Any]]:
     """Run it, and look at the arrays in its variables and in the arguments of what it calls."""
     calls: set[tuple[str, str]] = set()
-    observation = Observation(calls, set(), 0)
+    observation, seen = Observation(calls, set(), 0), {}
 
     def look(frame: FrameType, event: str, _: Any) -> Any:
         is_own = provenance.is_learners(frame.f_code.co_filename)
         if event == "call":
             calls.add((frame.f_code.co_filename, frame.f_code.co_name))
         if is_own or (frame.f_back and provenance.is_learners(frame.f_back.f_code.co_filename)):
-            arrays = {id(x): x for x in _arrays_in(list(frame.f_locals.values()))}.values()
-            observation.shapes |= {x.shape for x in arrays}
-            observation.most_held = max(observation.most_held, sum(x.size for x in arrays))
+            arrays = {id(x): x for x in _arrays_in(list(frame.f_locals.values()))}
+            seen.update(arrays)
+            observation.shapes |= {x.shape for x in arrays.values()}
+            held = sum(x.size for x in arrays.values())
+            observation.most_held = max(observation.most_held, held)
         return look if is_own else None
 
     arrays, before = jax.device_put(case.arrays), sys.gettrace()
     sys.settrace(look)
     try:
         case.bind(fn)(*arrays)
+    except Exception as error:
+        with given(case):
+            raise explain(error) from error
     finally:
         sys.settrace(before)
-    return observation
+    return observation, list(seen.values())
 
 
 def _arrays_in(value: Any, depth: int = 4) -> Iterator[Any]:
@@ -85,22 +106,3 @@ def _arrays_in(value: Any, depth: int = 4) -> Iterator[Any]:
     elif depth and isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _arrays_in(item, depth - 1)
-
-
-def check_own_work(observation: Observation, allowed: frozenset[str] = frozenset()) -> None:
-    whole_answers = JAXS_OWN.union(*(lesson.whole_answers for lesson in catalogue.lessons()))
-    if called := provenance.ready_made(observation.calls, whole_answers - allowed):
-        raise Diagnosis("delegates", called=called)
-
-
-def check_memory(fn: Function, case: Case, tiles_keys: bool = False) -> None:
-    """`case` has many tiles and a tiny head, so that only scores can add up to the whole matrix."""
-    observation = observe(fn, case)
-    queries, keys = len(case.arrays[0]), len(case.arrays[1])
-    if observation.most_held >= queries * keys:
-        check_own_work(observation)
-        raise Diagnosis("whole_matrix", held=observation.most_held, whole=queries * keys)
-    check_own_work(observation, allowed=PLAIN_ATTENTION)  # on one piece, that is fair
-    strips = [s for s in observation.shapes if keys in s and np.prod(s) >= keys * case.block]
-    if tiles_keys and strips:
-        raise Diagnosis("keys_not_tiled", shape=min(strips, key=len))

@@ -1,24 +1,43 @@
 """What is asked of every answer that is attention's forward pass in plain JAX."""
 
-from flashlib.checks import observing
+from collections.abc import Collection
+
+from flashlib.checks.accumulators import long_sum
 from flashlib.checks.answer import Answer, Function
+from flashlib.checks.cases import Case
 from flashlib.checks.forward_model import ONLINE, model_forward
-from flashlib.checks.inputs import TRAPS, head_cases, many_tiles
-from flashlib.checks.rubric import Mistake, Rubric, check_values
+from flashlib.checks.inputs import TRAPS, head_cases, many_tiles, plain
+from flashlib.checks.rubric import Mistake, Rubric
+from flashlib.checks.rules import check_memory
+from flashlib.checks.values import check_values
+from flashlib.checks.weights import probe_weights
 
 
-def attention_rubric(
-    model: Function, mistakes: list[Mistake], settings: list[tuple[int, ...]]
-) -> Rubric:
-    """`settings` are for three shapes: the main one, one with fewer keys, and a tiny one."""
-    main, other, tiny = settings
-    kinds = (*TRAPS, "long sum")
-    cases = head_cases(96, 128, 16, *main, kinds=kinds) + head_cases(48, 32, 8, *other, kinds=())
-    small = [head_cases(n, keys, 2, *tiny)[0] for n, keys in ((2, 2), (2, 4), (4, 4))]
-    return Rubric(model, cases, mistakes, small_cases=small, is_attention=True)
+def attention_rubric(model: Function, mistakes: list[Mistake], is_tiled: bool = True) -> Rubric:
+    """With `is_tiled`, the answer takes the size of a tile after its arrays."""
+
+    def tile(size: int) -> tuple[int, ...]:
+        return (size,) if is_tiled else ()
+
+    cases = head_cases(96, 128, 16, *tile(32), kinds=(*TRAPS, "long sum"))
+    return Rubric(
+        model,
+        [*cases, plain(48, 32, 8, *tile(16))],
+        [plain(40, 56, 12, *tile(8))],
+        mistakes,
+        small_cases=[plain(n, keys, 2, *tile(2)) for n, keys in ((2, 4), (4, 6))],
+        easier_cases={"equal_lengths_only": plain(48, 48, 8, *tile(16))},
+        one_tile=plain(16, 16, 8, 16) if is_tiled else None,
+        probe=probe_weights,
+    )
 
 
-def check_tiling(fn: Function) -> None:
-    """Unmasked attention that meets the keys a tile at a time."""
-    check_values(Answer(fn), attention_rubric(model_forward, ONLINE, [(32,), (16,), (2,)]))
-    observing.check_memory(fn, many_tiles(), tiles_keys=True)
+def check_tiling(fn: Function, tiled: Collection[str]) -> tuple[Answer, Rubric, Case]:
+    """Unmasked attention that meets the keys a tile at a time.
+
+    Returns what is needed to try its totals in bf16.
+    """
+    answer, rubric = Answer(fn), attention_rubric(model_forward, ONLINE)
+    check_values(answer, rubric)
+    check_memory(fn, many_tiles, tiled)
+    return answer, rubric, long_sum(8, 16, 8, 4, 8)

@@ -1,16 +1,30 @@
+import base64
+import functools
+import inspect
+import io
 import os
 import subprocess
 import sys
 import traceback
 
 import jax
+import nbclient
+import nbformat
+import numpy as np
 import pytest
+from matplotlib.colors import to_rgb
+from matplotlib.image import imread
 
 import flashlib
 from flashlib.checks import catalogue
+from flashlib.checks.on_chip import Target, check_on_chip
+from flashlib.checks.picture import RIGHT, WRONG
+from flashlib.checks.verdict import Diagnosis
+from flashlib.measure import estimate, shaped
 from flashlib.naive import naive_attention
-from tests.checks.verdicts import failure_of
-from tools import answers
+from flashlib.pallas_forward import pallas_attention
+from tests.checks.verdicts import failure_of, starter
+from tools import answers, exercises
 from tools.lessons import ROOT
 
 
@@ -47,16 +61,54 @@ def test_bad_arguments_are_named():
         flashlib.hint("tiled_attention", 4)
 
 
-def test_a_mistake_with_no_name_shows_a_tiny_input_and_the_tiles_that_are_wrong():
-    spoilt = answers.edited(
-        "causal_chunks",
-        "        is_seen",
-        "        s = s * jnp.where(start == chunk_size, 2, 1)\n        is_seen",
-    )
-    message = str(failure_of("causal_chunks", spoilt))
-    assert "cannot name" in message
-    assert "shapes (4, 2), (4, 2), (4, 2)" in message
-    assert "    · · · ·\n    ✗ ✗ · ·\n    · · · ·" in message
+@pytest.mark.parametrize("name", answers.cells("starter"))
+def test_no_starter_passes_without_the_compiler(name, monkeypatch):
+    monkeypatch.setenv("FLASHLIB_COMPILER", "off")
+    head, body = exercises.split_function(answers.cells("starter")[name][1])
+    as_given = answers.define(name, "\n".join([*head, exercises.UNREAD, *body]))
+    assert failure_of(name, as_given).mistakes == ("not_attempted",)
+    assert "unnamed" not in failure_of(name, starter(name)).mistakes
+
+
+def with_no_name(p, dp):
+    right = p * (dp - (p * dp).sum(axis=1, keepdims=True))
+    return right.at[0, -1].add(dp[0, 0])
+
+
+def test_a_mistake_with_no_name_shows_a_tiny_input_and_the_tiles_that_are_wrong(capsys):
+    failure = failure_of("softmax_backward", with_no_name)
+    assert failure.mistakes == ("unnamed",)
+    assert "The input: p=[[0.5622, 0.4378]], dp=[[0.625, 0.125]].\nAt [0, 1], dS is" in str(failure)
+    assert "    · · · · · · ✗\n    · · · · · · ·" in str(failure)
+    assert capsys.readouterr().out == ""
+
+
+def test_a_notebook_is_shown_the_wrong_tiles_as_a_picture():
+    source = f"import flashlib\n{inspect.getsource(with_no_name)}"
+    cell = nbformat.v4.new_code_cell(f"{source}flashlib.check('softmax_backward', with_no_name)")
+    notebook = nbformat.v4.new_notebook(cells=[cell])
+    picture, error = nbclient.execute(notebook, allow_errors=True).cells[0].outputs[-2:]
+    assert picture.metadata["image/png"]["alt"] == "The wrong tiles: 1 of 28 in dS."
+    pixels = imread(io.BytesIO(base64.b64decode(picture.data["image/png"])))[..., :3]
+    wrong, right = (np.isclose(pixels, to_rgb(x), atol=0.01).all(-1).sum() for x in (WRONG, RIGHT))
+    assert right / wrong == pytest.approx(27, rel=0.25)
+    assert error.ename == "CheckFailed"
+
+
+def test_a_match_that_fresh_inputs_do_not_bear_out_is_not_named():
+    def unscaled_but_for_the_fresh_input(q, k, v):
+        return jax.nn.softmax(q @ k.T / (1 if q.shape[1] in (8, 16) else 2)) @ v
+
+    failure = failure_of("naive_attention", unscaled_but_for_the_fresh_input)
+    assert failure.mistakes == ("scores_scaled",)
+
+
+def test_a_kernel_at_the_top_level_passes_though_jax_keeps_its_first_grid(capsys):
+    head, *lines = answers.cells("answer")["pallas_row_sums"][1].splitlines()
+    call = lines.index("    return pl.pallas_call(")
+    source = "\n".join([*(line[4:] for line in lines[1:call]), head, *lines[call:]])
+    flashlib.check("pallas_row_sums", answers.define("pallas_row_sums", source))
+    assert "passed" in capsys.readouterr().out
 
 
 def test_an_error_keeps_the_learners_line():
@@ -115,9 +167,29 @@ def test_where_jax_has_no_cpu_a_check_still_runs_there_and_no_kernel_gets_highes
     subprocess.run([sys.executable, "-c", WITH_NO_CPU], cwd=ROOT, env=settings, check=True)
 
 
-def test_without_the_compiler_a_kernel_must_still_lower(monkeypatch, capsys):
+def test_without_the_compiler_a_kernel_is_lowered_and_priced_from_its_trace(monkeypatch, capsys):
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
     flashlib.check("pallas_transpose", answers.edited("pallas_transpose"))
-    assert "not checked here" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "it lowers for a v5e" in said
+    assert "needs 1 MiB of VMEM" in said
+    assert "(estimated from the trace)" in said
     small = answers.edited("pallas_transpose", "    block = ", "    block_size = 32\n    block = ")
     assert failure_of("pallas_transpose", small).mistakes == ("tiling_rule",)
+
+
+def test_the_traces_verdicts_leave_room_for_its_error():
+    def verdict(dim, block, seconds=None):
+        target = Target((shaped(8192, dim),) * 3, (block, block), seconds)
+        try:
+            return check_on_chip(pallas_attention, target, by_trace=True)
+        except Diagnosis as found:
+            return found.mistakes
+
+    kernel = functools.partial(pallas_attention, block_q=1024, block_k=1024)
+    time = estimate(kernel, *[shaped(8192, 128)] * 3, using="trace").time.value
+    assert verdict(128, 1024, time).endswith("(estimated from the trace)")
+    assert verdict(128, 1024, time / 1.2).endswith("by less than the estimate's error")
+    assert verdict(128, 1024, time / 1.3) == ("too_slow",)
+    assert verdict(512, 1024).endswith("too close to call")  # 16.01 MiB
+    assert verdict(1024, 1024) == ("out_of_vmem",)

@@ -13,6 +13,7 @@ from jax import lax
 import flashlib
 from flashlib import chunked, naive
 from flashlib.online_softmax import Running, empty, finish, merge, summarise
+from tests.checks.verdicts import failure_of
 from tools import answers
 
 RIGHT = []
@@ -125,12 +126,16 @@ def vmap_and_logsumexp(q, k, v, size):
     )
 
 
-@answers_to("tiled_attention")
-def every_query_at_once(q, k, v, size):
-    return sweep_with_logsumexp(q, k, v, size)
+def for_each_tile_of_queries(sweep):
+    @functools.wraps(sweep)
+    def tiled(q, k, v, size):
+        return lax.map(lambda tile: sweep(tile, k, v, size), cut(q, size)).reshape(q.shape)
+
+    return tiled
 
 
 @answers_to("tiled_attention")
+@for_each_tile_of_queries
 def two_passes(q, k, v, size):
     k_tiles, v_tiles = cut(k, size), cut(v, size)
     lse = jax.nn.logsumexp(
@@ -151,6 +156,7 @@ def a_tree_of_merges(q, k, v, size):
 
 
 @answers_to("tiled_attention")
+@for_each_tile_of_queries
 def backwards_in_a_while_loop(q, k, v, size):
     def step(carry):
         j, state = carry
@@ -197,10 +203,49 @@ def autodiff_of_each_chunk(q, k, v, out, lse, d_out, size):
     return dq.reshape(q.shape), dk, dv
 
 
+FOLLOW_THE_INPUTS_DTYPE = (
+    two_python_loops,
+    vmap_and_logsumexp,
+    python_loops_and_at,
+    autodiff_of_each_chunk,
+)
+BF16_REMARK = "on bf16 inputs, though, it would keep a total in bf16, and lose small additions"
+
+
 @pytest.mark.parametrize(("name", "fn"), RIGHT)
 def test_passes_with_one_line(name, fn, capsys):
     flashlib.check(name, fn)
-    assert capsys.readouterr().out == f"{name}: passed.\n"
+    remark = f"; {BF16_REMARK}" if fn in FOLLOW_THE_INPUTS_DTYPE else ""
+    assert capsys.readouterr().out == f"{name}: passed{remark}.\n"
+
+
+@pytest.mark.parametrize(
+    "sweep", [sweep_with_logsumexp, two_passes.__wrapped__, backwards_in_a_while_loop.__wrapped__]
+)
+def test_a_sweep_over_all_the_queries_at_once_is_lesson_03s_answer_and_not_lesson_04s(sweep):
+    assert failure_of("tiled_attention", sweep).mistakes == ("queries_not_tiled",)
+
+
+def test_the_work_of_a_window_in_numpy_is_counted_too():
+    def in_numpy_tiles(q, k, v, window, size, skips=True):
+        q, k, v = (np.asarray(x, float) for x in (q, k, v))
+        rows = []
+        for i in range(0, len(q), size):
+            m, total, out = np.full((size, 1), -1e30), 0, 0
+            for j in range(0, len(k), size):
+                distance = np.arange(i, i + size)[:, None] - np.arange(j, j + size)
+                seen = (distance >= 0) & (distance < window)
+                if seen.any() or not skips:
+                    s = np.where(seen, score(q[i : i + size], k[j : j + size]), -np.inf)
+                    new = np.maximum(m, s.max(1, keepdims=True))
+                    p, keep, m = np.exp(s - new), np.exp(m - new), new
+                    total, out = keep * total + p.sum(1)[:, None], keep * out + p @ v[j : j + size]
+            rows.append(out / total)
+        return np.vstack(rows)
+
+    flashlib.check("windowed_tiles", in_numpy_tiles)
+    wasteful = functools.partial(in_numpy_tiles, skips=False)
+    assert failure_of("windowed_tiles", wasteful).mistakes == ("hidden_tiles_visited",)
 
 
 def test_the_lessons_own_cell_passes_when_pasted(capsys):

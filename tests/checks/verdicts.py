@@ -3,13 +3,14 @@
 import pytest
 
 import flashlib
-from tests.measure.compiling import needs_compiler
 from tools import answers
 
 
 def failure_of(name, fn):
     with pytest.raises(flashlib.CheckFailed) as caught:
         flashlib.check(name, fn)
+    is_run = caught.value.mistakes not in [("not_attempted",), ("wrong_signature",)]
+    assert ("\nThe input: " in str(caught.value)) == is_run, caught.value
     return caught.value
 
 
@@ -18,12 +19,11 @@ def starter(name):
     return answers.define(name, answers.cells("starter")[name][1])
 
 
-def each_wrong_answer(catalogue, by_the_compiler=None):
+def each_wrong_answer(catalogue):
     """A catalogue is {exercise: [(mistakes, old text, new text, ...)]}: how to spoil each."""
     entries = [
-        pytest.param(name, set(mistakes.split()), changes, id=f"{name}-{mistakes}", marks=marks)
-        for part, marks in ((catalogue, ()), (by_the_compiler or {}, needs_compiler))
-        for name, ways in part.items()
+        pytest.param(name, set(mistakes.split()), changes, id=f"{name}-{mistakes}")
+        for name, ways in catalogue.items()
         for mistakes, *changes in ways
     ]
     return pytest.mark.parametrize(("name", "mistakes", "changes"), entries)

@@ -5,15 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from flashlib.checks import observing
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Case, Values
-from flashlib.checks.forward_model import CAUSAL, SOFTMAX, WINDOW, model_forward, windowed
-from flashlib.checks.inputs import head_cases
+from flashlib.checks.formulas import WRONG_SCORE_SIZES, Formula, check_formula
+from flashlib.checks.forward_model import (
+    BEFORE_START,
+    CAUSAL,
+    SOFTMAX,
+    WINDOW,
+    model_forward,
+    windowed,
+)
+from flashlib.checks.inputs import head_cases, plain
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.rubric import WRONG_SCORE_SIZES, Mistake, Rubric, check_formula, check_values
+from flashlib.checks.rubric import Mistake, Rubric
+from flashlib.checks.rules import check_own_work
 from flashlib.checks.tiled_answers import attention_rubric
-from flashlib.measure.chips import GiB
+from flashlib.checks.values import check_values
+from flashlib.checks.weights import probe_weights
+from flashlib.measure.chips import GiB, MiB
 
 lesson = Lesson(
     "01", imports=("from flashlib.naive import matmul, scores",), whole_answers=("naive_attention",)
@@ -32,8 +42,21 @@ lesson = Lesson(
         nearly_the_code="math.isqrt(memory // ...) is a square root, rounded down.",
     ),
     diagnoses={
-        "not_squared": "The length is not squared. There is a score for every pair of tokens.",
+        "not_squared": (
+            "The length is not squared. There is a score for every pair of tokens, so N is a "
+            "square root."
+        ),
         "not_rounded_down": "The result is not rounded down to a whole number.",
+        "divided_after_root": (
+            "It divides after taking the square root. The bytes, the batch and the heads all "
+            "multiply N², so divide the memory by them first."
+        ),
+        "heads_added": (
+            "The batch and the heads are added. Every sequence has all the heads, so multiply."
+        ),
+        "power_of_two": (
+            "It tries only powers of two. The longest sequence may be any whole number."
+        ),
     },
 )
 def check_longest_sequence(fn: Function) -> None:
@@ -42,22 +65,31 @@ def check_longest_sequence(fn: Function) -> None:
         batch: int,
         heads: int,
         size: int = 4,
-        counted: str = "both",
+        counted: Function = lambda batch, heads: batch * heads,
         root: float = 0.5,
         rounding: Function = math.floor,
+        spare: int = 0,
+        after_root: tuple[int, int] = (1, 1),  # the powers of the size and of the copies
     ) -> float:
-        copies = {"both": batch * heads, "batch": batch, "heads": heads, "neither": 1}[counted]
-        return rounding((memory / (size * copies)) ** root)
+        divisor = size ** after_root[0] * counted(batch, heads) ** after_root[1]
+        return rounding(((memory - spare) / divisor) ** root)
 
     mistakes: list[Mistake] = [
         *WRONG_SCORE_SIZES,
         *(("not_rounded_down", {"rounding": how}) for how in (float, round, math.ceil)),
-        *(("heads_forgotten", {"counted": which}) for which in ("batch", "heads", "neither")),
+        ("not_rounded_down", {"rounding": lambda n: math.floor(n) + 1}),
+        ("heads_forgotten", {"counted": lambda batch, heads: batch}),
+        ("heads_forgotten", {"counted": lambda batch, heads: heads}),
+        ("heads_forgotten", {"counted": lambda batch, heads: 1}),
+        ("heads_added", {"counted": lambda batch, heads: batch + heads}),
         ("not_squared", {"root": 1}),
+        ("off_by_one_step", {"spare": 1}),
+        *(("divided_after_root", {"after_root": powers}) for powers in ((1, 2), (2, 2))),
+        ("power_of_two", {"rounding": lambda n: 2 ** math.floor(math.log2(n))}),
     ]
-    check_formula(
-        fn, model, mistakes, (400, 1, 1), (399, 1, 1), (16 * GiB, 1, 8), (31 * GiB, 3, 12)
-    )
+    examples = [(400, 1, 1), (399, 1, 1), (2400, 2, 3), (16 * GiB, 1, 8), (31 * GiB, 3, 12)]
+    choices = ([10**5, 3 * 10**6, 5 * MiB, 128 * MiB], range(1, 6), range(1, 13))
+    check_formula(fn, Formula(model, mistakes, examples, choices))
 
 
 @lesson.exercise(
@@ -80,9 +112,9 @@ def check_longest_sequence(fn: Function) -> None:
     ),
 )
 def check_naive_attention(fn: Function) -> None:
-    rubric = attention_rubric(model_forward, SOFTMAX, [(), (), ()])
+    rubric = attention_rubric(model_forward, SOFTMAX, is_tiled=False)
     check_values(Answer(fn), rubric)
-    observing.check_own_work(observing.observe(fn, rubric.cases[0]))
+    check_own_work(fn, rubric.cases[0], forbidden={"scores"})
 
 
 @lesson.exercise(
@@ -101,24 +133,52 @@ def check_naive_attention(fn: Function) -> None:
     ),
     diagnoses={
         "split_on_tokens": (
-            "The fused array is split on the wrong axis, along the tokens. Q, K and V lie side "
-            "by side, along the last axis."
+            "The fused array is split on the wrong axis, along the tokens. Q, K and V lie side by "
+            "side, along the last axis."
+        ),
+        "split_interleaved": (
+            "Q, K and V are taken from every third column. They are three runs of d columns, one "
+            "after another."
+        ),
+        "parts_out_of_order": (
+            "The thirds are taken in the wrong order. Q comes first, then K, then V."
+        ),
+        "values_by_query": (
+            "The output is V itself, so the weights play no part. In the einsum, V's token axis "
+            "needs the letter of the weights' key axis, and not that of their query axis."
+        ),
+        "weights_turned": (
+            "The weights are summed over their query axis. In the einsum, V's token axis needs the "
+            "letter of the weights' second axis."
         ),
     },
 )
 def check_attention_layer(fn: Function) -> None:
-    def model(qkv: Values, split: str = "features", **keywords: Any) -> Values:
-        q, k, v = np.split(qkv, 3, axis=1) if split == "features" else qkv.reshape(3, len(qkv), -1)
-        return model_forward(q, k, v, **keywords)
+    def model(
+        qkv: Values, split: str = "runs", order: str = "qkv", pairs: str = "nm,md", **keywords: Any
+    ) -> Values:
+        thirds = {
+            "runs": np.split(qkv, 3, axis=1),
+            "tokens": list(qkv.reshape(3, len(qkv), -1)),
+            "every third": [qkv[:, n::3] for n in range(3)],
+        }[split]
+        q, k, v = (thirds[order.index(name)] for name in "qkv")
+        return np.einsum(f"{pairs}->nd", model_forward(q, k, np.eye(len(k)), **keywords), v)
 
     def fused(cases: list[Case]) -> list[Case]:
         return [Case(c.kind, (np.concatenate(c.arrays, axis=1),), (), c.tolerance) for c in cases]
 
-    mistakes: list[Mistake] = [("split_on_tokens", {"split": "tokens"}), *SOFTMAX]
-    cases = fused(head_cases(48, 48, 16) + head_cases(10, 10, 8, kinds=()))
-    check_values(
-        Answer(fn), Rubric(model, cases, mistakes, small_cases=fused(head_cases(2, 2, 2)[:1]))
-    )
+    mistakes: list[Mistake] = [
+        ("split_on_tokens", {"split": "tokens"}),
+        ("split_interleaved", {"split": "every third"}),
+        *(("parts_out_of_order", {"order": order}) for order in ("kqv", "qvk", "kvq")),
+        ("values_by_query", {"pairs": "nm,nd"}),
+        ("weights_turned", {"pairs": "mn,md"}),
+        *SOFTMAX,
+    ]
+    cases = fused([*head_cases(48, 48, 16), plain(10, 10, 8)])
+    fresh, small = fused([plain(14, 14, 6)]), fused([plain(2, 2, 2)])
+    check_values(Answer(fn), Rubric(model, cases, fresh, mistakes, small_cases=small))
 
 
 @lesson.exercise(
@@ -135,9 +195,40 @@ def check_attention_layer(fn: Function) -> None:
             "s = jnp.where((0 <= distance) & (distance < ...), scores(q, k), -jnp.inf)"
         ),
     ),
+    diagnoses={
+        "window_ahead": (
+            "The window reaches forward as well as back. A query sees no key after its own."
+        ),
+        "aligned_at_the_end": (
+            "With more keys than queries, it takes the queries to be the last tokens. Query i is "
+            "at position i."
+        ),
+    },
 )
 def check_window_attention(fn: Function) -> None:
-    cases = head_cases(96, 128, 16, 24) + head_cases(20, 20, 8, 3, kinds=())
-    small = head_cases(4, 4, 2, 2)[:1]
-    check_values(Answer(fn), Rubric(windowed, cases, WINDOW + CAUSAL + SOFTMAX, small_cases=small))
-    observing.check_own_work(observing.observe(fn, cases[0]))
+    def model(
+        q: Values, k: Values, v: Values, window: int, both_ways: bool = False, **keywords: Any
+    ) -> Values:
+        if both_ways:
+            keywords["diagonal"] = window - 1
+        return windowed(q, k, v, window, **keywords)
+
+    mistakes: list[Mistake] = [
+        *WINDOW,
+        ("window_ahead", {"both_ways": True}),
+        ("aligned_at_the_end", {"at_the_end": True}),
+        *CAUSAL,
+        *SOFTMAX,
+        *BEFORE_START,
+    ]
+    rubric = Rubric(
+        model,
+        [*head_cases(96, 128, 16, 24), plain(20, 20, 8, 3)],
+        [plain(30, 36, 12, 7)],
+        mistakes,
+        small_cases=[plain(4, 4, 2, 2)],
+        easier_cases={"equal_lengths_only": plain(20, 20, 8, 3)},
+        probe=probe_weights,
+    )
+    check_values(Answer(fn), rubric)
+    check_own_work(fn, rubric.cases[0])

@@ -1,29 +1,37 @@
 """The exercises of lesson 02."""
 
+import dataclasses
 import functools
+import math
+import operator
+from typing import Any
 
-from flashlib.checks import observing
+import numpy as np
+
 from flashlib.checks.answer import Answer, Function
-from flashlib.checks.cases import Case
-from flashlib.checks.forward_model import CAUSAL, CHUNKS, SOFTMAX, model_forward
-from flashlib.checks.inputs import head_cases, many_tiles
+from flashlib.checks.cases import Values
+from flashlib.checks.formulas import Formula, check_formula
+from flashlib.checks.forward_model import (
+    CAUSAL,
+    CHUNKS,
+    SOFTMAX,
+    model_forward,
+)
+from flashlib.checks.inputs import head_cases, many_tiles, plain
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.rubric import WRONG_SCORE_SIZES, Mistake, Rubric, check_formula, check_values
+from flashlib.checks.rubric import Mistake, Rubric
+from flashlib.checks.rules import check_memory
 from flashlib.checks.tiled_answers import attention_rubric
+from flashlib.checks.values import check_values
+from flashlib.checks.weights import probe_weights
 from flashlib.measure.chips import MiB
+from flashlib.reference import exact_attention
 
 lesson = Lesson(
     "02",
     imports=("from flashlib.naive import matmul, scores",),
     whole_answers=("chunked_attention",),
 )
-
-OF_CAUSAL_CHUNKS = {
-    "slice_clamped": (
-        "The last chunk overhangs, so dynamic_slice slid it back, and its mask no longer matches "
-        "its rows. Pad q, or treat the remainder by itself."
-    ),
-}
 
 
 @lesson.exercise(
@@ -36,6 +44,25 @@ OF_CAUSAL_CHUNKS = {
             "Start from size = 1, and double it while 4 * heads * (2 * size) * length still fits."
         ),
     ),
+    diagnoses={
+        "rounded_up": (
+            "It rounds up to a power of two, or to the nearest, so the strips may not fit. Round "
+            "down."
+        ),
+        "twice_too_large": (
+            "It is always twice too large. Either the loop stops one doubling late, at the first "
+            "size that does not fit, or a score is counted as 2 bytes, where f32 takes 4."
+        ),
+        "half_too_small": (
+            "It is always half the right size. Either the loop stops one doubling early, or a "
+            "score is counted as 8 bytes, where f32 takes 4."
+        ),
+        "exponent_returned": "It returns the exponent. Return the power of two itself.",
+        "square_strip": (
+            "It counts a square of chunk × chunk scores. A strip has a row for each query of the "
+            "chunk, and a column for every key."
+        ),
+    },
 )
 def check_largest_chunk(fn: Function) -> None:
     def model(
@@ -44,21 +71,39 @@ def check_largest_chunk(fn: Function) -> None:
         memory: int,
         size: int = 4,
         per_head: bool = True,
-        whole: bool = False,
         spare: int = 0,
-    ) -> int:
-        rows = (memory - spare) // (size * length * (heads if per_head else 1))
-        return rows if whole else 2 ** (rows.bit_length() - 1)
+        divide: Function = operator.floordiv,
+        rounding: Function | None = math.floor,
+        result: Function = lambda exponent: 2**exponent,
+        is_square: bool = False,
+    ) -> float:
+        row = size * (heads if per_head else 1) * (1 if is_square else length)
+        rows = max(divide(memory - spare, row), 0.5) ** (0.5 if is_square else 1)
+        return result(rounding(math.log2(rows))) if rounding else rows
 
     mistakes: list[Mistake] = [
-        *WRONG_SCORE_SIZES,
+        ("twice_too_large", {"size": 2}),
+        ("half_too_small", {"size": 8}),
+        *(("bytes_per_number", {"size": size}) for size in (1, 32)),
         ("heads_forgotten", {"per_head": False}),
-        ("not_power_of_two", {"whole": True}),
+        ("not_power_of_two", {"rounding": None}),
         ("off_by_one_step", {"spare": 1}),
+        *(
+            ("rounded_up", {"rounding": how, "divide": divide})
+            for how in (math.ceil, round)
+            for divide in (operator.floordiv, operator.truediv)
+        ),
+        ("exponent_returned", {"result": float}),
+        ("square_strip", {"is_square": True}),
     ]
-    check_formula(
-        fn, model, mistakes, (8, 1, 32), (8, 1, 127), (32768, 8, 128 * MiB), (10000, 12, 100 * MiB)
-    )
+    examples = [(64, 1, 2048), (64, 1, 3900), (32768, 8, 128 * MiB), (10000, 12, 100 * MiB)]
+    choices = ([4096, 5000, 8192, 49152], [1, 2, 3, 8, 12], [n * MiB for n in (7, 16, 24, 45, 64)])
+
+    def is_a_true_chunk(length: int, heads: int, memory: int) -> bool:
+        """An answer may fairly stop at the whole length."""
+        return 8 <= memory / (4 * heads * length) <= length / 4
+
+    check_formula(fn, Formula(model, mistakes, examples, choices, is_a_true_chunk))
 
 
 @lesson.exercise(
@@ -85,17 +130,8 @@ def check_chunked_attention(fn: Function) -> None:
         *CHUNKS,
         *(("softmax_per_tile", {"per_tile": how}) for how in ("sum", "mean")),
     ]
-    check_values(Answer(fn), attention_rubric(model_forward, mistakes, [(32,), (16,), (2,)]))
-    observing.check_memory(fn, many_tiles())
-
-
-def _check_causal_chunks(fn: Function, sizes: list[tuple[int, ...]], *more: Case) -> None:
-    model = functools.partial(model_forward, causal=True)
-    mistakes: list[Mistake] = [*CAUSAL, *SOFTMAX, *CHUNKS, ("slice_clamped", {"start": "clamped"})]
-    answer = Answer(fn)
-    check_values(answer, attention_rubric(model, mistakes, sizes))
-    check_values(answer, Rubric(model, more, mistakes))
-    observing.check_memory(fn, many_tiles())
+    check_values(Answer(fn), attention_rubric(model_forward, mistakes))
+    check_memory(fn, many_tiles)
 
 
 @lesson.exercise(
@@ -112,10 +148,11 @@ def _check_causal_chunks(fn: Function, sizes: list[tuple[int, ...]], *more: Case
             "key."
         ),
     ),
-    diagnoses=OF_CAUSAL_CHUNKS,
 )
 def check_causal_chunks(fn: Function) -> None:
-    _check_causal_chunks(fn, [(32,), (16,), (2,)])
+    model = functools.partial(model_forward, causal=True)
+    check_values(Answer(fn), attention_rubric(model, [*CAUSAL, *SOFTMAX, *CHUNKS]))
+    check_memory(fn, many_tiles)
 
 
 @lesson.exercise(
@@ -131,7 +168,67 @@ def check_causal_chunks(fn: Function) -> None:
             "starts, then [: len(q)]."
         ),
     ),
-    diagnoses=OF_CAUSAL_CHUNKS,
+    diagnoses={
+        "slice_clamped": (
+            "The last chunk overhangs, so dynamic_slice slid it back, and its rows no longer match "
+            "its mask or its place in the output. Pad q, or treat the remainder by itself."
+        ),
+        "remainder_from_zero": (
+            "The rows that are left over are masked as if they were the first of the sequence. "
+            "Give them their start too."
+        ),
+        "whole_chunks_only": "It is right only when the chunk size divides the number of queries.",
+        "short_chunks_only": "It fails for a chunk that is longer than the sequence.",
+    },
 )
 def check_ragged_attention(fn: Function) -> None:
-    _check_causal_chunks(fn, [(28,), (16,), (2,)], *head_cases(5, 8, 8, 16, kinds=()))
+    def model(
+        q: Values, k: Values, v: Values, chunk: int, last: str = "", **keywords: Any
+    ) -> Values:
+        out = model_forward(q, k, v, chunk, **{"causal": True} | keywords)
+        start, slid = len(q) // chunk * chunk, len(q) - chunk
+        if not last or start in (0, len(q)):
+            return out
+        # The last chunk's first query, the position that its mask takes that for, and its place.
+        taken, masked, written = {
+            "slid, then cut": (slid, start, start),
+            "slid, with its mask": (slid, slid, start),
+            "slid, and written back": (slid, start, slid),
+            "from zero": (start, 0, start),
+        }[last]
+        rows = q[taken:][: len(q) - written]
+        out[written:] = exact_attention(rows, k, v, np.tri(len(rows), len(k), masked))
+        return out
+
+    slides = ("slid, then cut", "slid, with its mask", "slid, and written back")
+    mistakes: list[Mistake] = [
+        *(("slice_clamped", {"last": how}) for how in slides),
+        ("remainder_from_zero", {"last": "from zero"}),
+        *CAUSAL,
+        *SOFTMAX,
+        *CHUNKS,
+    ]
+    answer = Answer(fn)
+    rubric = Rubric(
+        model,
+        head_cases(96, 128, 16, 28),
+        [plain(45, 50, 12, 8)],
+        mistakes,
+        small_cases=[plain(3, 3, 2, 2)],
+        easier_cases={
+            "equal_lengths_only": plain(45, 45, 8, 8),
+            "whole_chunks_only": plain(48, 64, 8, 16),
+        },
+        probe=probe_weights,
+    )
+    check_values(answer, rubric)
+    # One at a time, so that each failure is put down to what is new in its input.
+    for case, easier in (
+        (plain(48, 64, 8, 16), {}),
+        (plain(5, 8, 8, 16), {"short_chunks_only": rubric.cases[0]}),
+        (plain(48, 32, 8, 16), {}),
+    ):
+        check_values(answer, dataclasses.replace(rubric, cases=[case], easier_cases=easier))
+    check_memory(fn, many_tiles)
+    # Prime lengths, which no chunk size divides.
+    check_memory(fn, lambda scale: plain(*{1: (127, 157), 2: (251, 317)}[scale], 2, 32))

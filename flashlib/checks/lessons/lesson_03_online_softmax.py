@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from flashlib.checks.accumulators import check_totals
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import ROUGH, Case, Values
 from flashlib.checks.inputs import LOGIT, normal
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.rubric import Mistake, Rubric, check_values
+from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.tiled_answers import check_tiling
+from flashlib.checks.values import check_values
 
 lesson = Lesson(
     "03",
@@ -31,15 +33,47 @@ lesson = Lesson(
             "keepdims=True)"
         ),
     ),
+    diagnoses={
+        "tile_in_old_units": (
+            "The tile's exponentials are taken from the old maximum, or from none. They must be in "
+            "the units of the new one: exp(s - new max)."
+        ),
+        "max_of_tile_only": (
+            "The new maximum is the tile's alone. Take the larger of that and the old one."
+        ),
+        "tile_rescaled_too": (
+            "The tile's sum is rescaled along with the old total. Only the old total is in the old "
+            "units."
+        ),
+        "max_of_all_rows": (
+            "One maximum is taken over the whole tile. Each query has its own, so reduce along the "
+            "last axis only."
+        ),
+        "rescaled_to_another": (
+            "The old total is rescaled to something other than the new maximum, such as the tile's "
+            "own. Its factor is exp(old max - new max)."
+        ),
+    },
 )
 def check_add_tile(fn: Function) -> None:
     def model(
-        m: Values, total: Values, s: Values, sign: int = 1, own: bool = False, forgets: bool = False
+        m: Values,
+        total: Values,
+        s: Values,
+        sign: int = 1,
+        shift: str = "new",
+        forgets: bool = False,
+        keeps_to: str = "new",
+        axis: int | None = 1,
+        keeps_total: bool = True,
+        keeps_tile: bool = False,
     ) -> tuple[Values, Values]:
-        new_max = np.maximum(-np.inf if forgets else m, s.max(axis=1, keepdims=True))
-        keep = np.exp(sign * np.where(np.isinf(m), 0, m - new_max))
-        shift = s.max(axis=1, keepdims=True) if own else new_max
-        return new_max, keep * total + np.exp(s - shift).sum(axis=1, keepdims=True)
+        tile_max = s.max(axis=axis, keepdims=True)
+        new_max = np.maximum(m - (np.inf if forgets else 0), tile_max)
+        shifts = {"new": new_max, "own": tile_max, "old": m, "none": 0}
+        keep = np.exp(sign * np.where(np.isinf(m), 0, m - shifts[keeps_to]))
+        added = np.exp(s - shifts[shift]).sum(axis=1, keepdims=True)
+        return new_max, keeps_total * keep * total + (keep if keeps_tile else 1) * added
 
     m, total, s = normal((16, 1), (16, 1), (16, 4))
     m, total = m + 1, 1 + np.abs(total)
@@ -53,11 +87,19 @@ def check_add_tile(fn: Function) -> None:
     mistakes: list[Mistake] = [
         ("sum_not_rescaled", {"sign": 0}),
         ("rescale_inverted", {"sign": -1}),
-        ("tile_not_rescaled", {"own": True}),
-        ("not_running_max", {"forgets": True}),
+        ("tile_not_rescaled", {"shift": "own"}),
+        *(("tile_in_old_units", {"shift": which}) for which in ("old", "none")),
+        *(("rescaled_to_another", {"keeps_to": which}) for which in ("own", "none")),
+        ("max_of_tile_only", {"forgets": True}),
+        ("max_of_all_rows", {"axis": None}),
+        ("sum_overwritten", {"keeps_total": False}),
+        ("tile_rescaled_too", {"keeps_tile": True}),
     ]
-    small = [Case("ordinary", (m[:2], total[:2], s[:2]))]
-    check_values(Answer(fn), Rubric(model, cases, mistakes, ("the maximum", "the sum"), small))
+    fresh_m, fresh_total, fresh_s = normal((9, 1), (9, 1), (9, 7), seed=1)
+    fresh = [Case("ordinary", (fresh_m + 1, 1 + np.abs(fresh_total), fresh_s))]
+    small = [Case("ordinary", (m[:n], total[:n], s[:n])) for n in (2, 4)]
+    outputs = ("the maximum", "the sum")
+    check_values(Answer(fn), Rubric(model, cases, fresh, mistakes, outputs, small))
 
 
 @lesson.exercise(
@@ -79,12 +121,28 @@ def check_add_tile(fn: Function) -> None:
     ),
     diagnoses={
         "plain_average": (
-            "The two outputs are added or averaged without their weights. Weigh each by its "
-            "share of the total, exp(its lse - the new lse)."
+            "The two outputs are added or averaged without their weights. Weigh each by its share "
+            "of the total, exp(its lse - the new lse)."
         ),
         "lse_not_combined": (
             "The new logsumexp is wrong. It is the log of the sum of the two exponentials, which "
-            "is neither their sum nor their maximum."
+            "is not their sum, their mean or their maximum."
+        ),
+        "shares_swapped": (
+            "Each output is weighed by the other's share, or the difference in the exponential is "
+            "the wrong way round. A set's share is exp(its lse - the new lse)."
+        ),
+        "shares_not_normalised": (
+            "The shares are measured from the larger logsumexp, and so sum to more than 1. Measure "
+            "them from the new logsumexp, or divide by their sum."
+        ),
+        "shares_not_exponentials": (
+            "The outputs are weighed by the logsumexps themselves. Those are logarithms: a set's "
+            "total weight is exp(lse)."
+        ),
+        "shift_not_added_back": (
+            "The new logsumexp lacks the maximum that was subtracted inside it. Add it back, "
+            "outside the log."
         ),
     },
 )
@@ -94,12 +152,13 @@ def check_merge_finished(fn: Function) -> None:
         lse_a: Values,
         out_b: Values,
         lse_b: Values,
-        share: float | None = None,
+        share: Function = lambda own, other, lse: np.exp(own - np.where(np.isinf(lse), 0, lse)),
         join: Function = np.logaddexp,
+        reported: Function | None = None,
     ) -> tuple[Values, Values]:
         lse = join(lse_a, lse_b)
-        a, b = (np.exp(x - np.where(np.isinf(lse), 0, lse))[:, None] for x in (lse_a, lse_b))
-        return (a * out_a + b * out_b if share is None else share * (out_a + out_b)), lse
+        a, b = share(lse_a, lse_b, lse)[:, None], share(lse_b, lse_a, lse)[:, None]
+        return a * out_a + b * out_b, (reported or join)(lse_a, lse_b)
 
     out_a, lse_a, out_b, lse_b = normal((12, 5), (12,), (12, 5), (12,))
     has_a, has_b = np.arange(12) % 2 == 0, np.arange(12) % 4 < 2
@@ -115,11 +174,26 @@ def check_merge_finished(fn: Function) -> None:
         Case("empty", (*some_empty[0], *some_empty[1])),
     ]
     mistakes: list[Mistake] = [
-        *(("plain_average", {"share": share}) for share in (1, 0.5)),
-        *(("lse_not_combined", {"join": join}) for join in (np.add, np.maximum)),
+        ("plain_average", {"share": lambda own, other, lse: np.ones_like(own)}),
+        ("plain_average", {"share": lambda own, other, lse: np.ones_like(own) / 2}),
+        *(
+            ("lse_not_combined", {where: join})
+            for where in ("join", "reported")
+            for join in (np.add, np.maximum, lambda a, b: (a + b) / 2)
+        ),
+        ("shares_swapped", {"share": lambda own, other, lse: np.exp(other - lse)}),
+        ("shares_swapped", {"share": lambda own, other, lse: np.exp(lse - own)}),
+        (
+            "shares_not_normalised",
+            {"share": lambda own, other, _: np.exp(own - np.maximum(own, other))},
+        ),
+        ("shares_not_exponentials", {"share": lambda own, other, _: own / (own + other)}),
+        ("shift_not_added_back", {"reported": lambda a, b: np.logaddexp(a, b) - np.maximum(a, b)}),
     ]
+    fresh = [Case("ordinary", normal((7, 3), (7,), (7, 3), (7,), seed=1))]
     small = [Case("ordinary", tuple(x[:2] for x in cases[0].arrays))]
-    check_values(Answer(fn), Rubric(model, cases, mistakes, ("the output", "the logsumexp"), small))
+    outputs = ("the output", "the logsumexp")
+    check_values(Answer(fn), Rubric(model, cases, fresh, mistakes, outputs, small))
 
 
 @lesson.exercise(
@@ -140,4 +214,4 @@ def check_merge_finished(fn: Function) -> None:
     ),
 )
 def check_streaming_attention(fn: Function) -> None:
-    check_tiling(fn)
+    check_totals(*check_tiling(fn, tiled={"keys"}), may_refuse=True)

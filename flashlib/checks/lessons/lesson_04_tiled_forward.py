@@ -1,17 +1,18 @@
 """The exercises of lesson 04."""
 
-import dataclasses
-
 import numpy as np
 
-from flashlib.checks import observing
+from flashlib.checks.accumulators import check_totals, long_sum, remark_on_totals
 from flashlib.checks.answer import Answer, Function
-from flashlib.checks.forward_model import CAUSAL, ONLINE, WINDOW, skipping, windowed
-from flashlib.checks.inputs import head_cases, many_tiles
+from flashlib.checks.formulas import Formula, check_formula
+from flashlib.checks.forward_model import BEFORE_START, CAUSAL, ONLINE, WINDOW, skipping, windowed
+from flashlib.checks.inputs import head_cases, many_tiles, plain
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.rubric import Mistake, Rubric, check_formula, check_values
+from flashlib.checks.rubric import Mistake, Rubric
+from flashlib.checks.rules import check_memory, check_work_is_linear
 from flashlib.checks.tiled_answers import check_tiling
-from flashlib.checks.verdict import Diagnosis
+from flashlib.checks.values import check_values
+from flashlib.checks.weights import probe_weights
 
 lesson = Lesson(
     "04",
@@ -44,32 +45,67 @@ lesson = Lesson(
             "scores is visible."
         ),
         "nothing_skipped": "It counts every tile, as if none were skipped.",
+        "one_tile_too_many": (
+            "It counts a tile too many where a row's queries end just at the edge of a key tile. "
+            "That next tile starts one past the last query, so nothing in it is visible."
+        ),
+        "half_of_all": (
+            "It takes half of all the tiles. The diagonal cuts through some, and those must be "
+            "computed too."
+        ),
+        "hidden_counted": "It counts the tiles that are skipped, and not those that are computed.",
+        "square_tiles_only": (
+            "It is right only for square tiles, where the count is T(T + 1)/2. With two block "
+            "sizes, take a row of tiles at a time: its last query decides how many key tiles it "
+            "needs."
+        ),
     },
 )
 def check_visible_tiles(fn: Function) -> None:
-    def model(length: int, block_q: int, block_k: int, test: str = "any") -> int:
-        def is_counted(q_start: int, k_start: int) -> bool:
-            return {
-                "any": k_start <= q_start + block_q - 1,
-                "all": k_start + block_k - 1 <= q_start,
-                "first query": k_start <= q_start,
-                "below": k_start < q_start,
-                "one more": k_start <= q_start + block_q,
-                "every": True,
-            }[test]
+    def model(
+        length: int,
+        block_q: int,
+        block_k: int,
+        test: str = "any",
+        result: Function = lambda counted, rows, columns: counted,
+    ) -> float:
+        q_start, k_start = np.ogrid[0:length:block_q, 0:length:block_k]
+        is_counted = {
+            "any": k_start <= q_start + block_q - 1,
+            "all": k_start + block_k - 1 <= q_start,
+            "first query": k_start <= q_start,
+            "below": k_start < q_start,
+            "rounded down": k_start + block_k <= q_start + block_q,
+            "rounded down from the last": k_start + block_k < q_start + block_q,
+            "one fewer": k_start < q_start + block_q - 1,
+            "one more": k_start <= q_start + block_q,
+            "one more, uncapped": k_start < q_start + block_q,
+        }[test]
+        uncapped = test == "one more, uncapped" and ((q_start + block_q) % block_k == 0).sum()
+        return result(int(is_counted.sum() + uncapped), *is_counted.shape)
 
-        return sum(
-            is_counted(i, j) for i in range(0, length, block_q) for j in range(0, length, block_k)
-        )
-
-    mistakes: list[Mistake] = [
-        *(("diagonal_forgotten", {"test": test}) for test in ("all", "first query", "below")),
-        ("mask_off_by_one", {"test": "one more"}),
-        ("nothing_skipped", {"test": "every"}),
-    ]
-    check_formula(
-        fn, model, mistakes, (4, 2, 2), (4, 1, 1), (12, 6, 2), (12, 4, 6), (8192, 1024, 256)
+    too_few = (
+        "all",
+        "first query",
+        "below",
+        "rounded down",
+        "rounded down from the last",
+        "one fewer",
     )
+    mistakes: list[Mistake] = [
+        *(("diagonal_forgotten", {"test": test}) for test in too_few),
+        *(("one_tile_too_many", {"test": test}) for test in ("one more", "one more, uncapped")),
+        ("nothing_skipped", {"result": lambda counted, rows, columns: rows * columns}),
+        ("half_of_all", {"result": lambda counted, rows, columns: rows * columns // 2}),
+        ("half_of_all", {"result": lambda counted, rows, columns: rows * columns / 2}),
+        ("hidden_counted", {"result": lambda counted, rows, columns: rows * columns - counted}),
+        ("square_tiles_only", {"result": lambda counted, rows, _: rows * (rows + 1) // 2}),
+        ("square_tiles_only", {"result": lambda counted, _, columns: columns * (columns + 1) // 2}),
+    ]
+    examples = [(4, 2, 2), (4, 1, 1), (12, 6, 2), (12, 4, 6), (8192, 1024, 256)]
+    choices = ([12, 24, 36, 48, 60], *[[1, 2, 3, 4, 6, 12]] * 2)
+    fails_only = {"square_tiles_only": lambda length, block_q, block_k: block_q != block_k}
+    check_formula(fn, Formula(model, mistakes, examples, choices, fails_only=fails_only))
 
 
 @lesson.exercise(
@@ -92,8 +128,8 @@ def check_visible_tiles(fn: Function) -> None:
         ),
     ),
 )
-def check_tiled_attention(fn: Function) -> None:
-    check_tiling(fn)
+def check_tiled_attention(fn: Function) -> str | None:
+    return remark_on_totals(*check_tiling(fn, tiled={"queries", "keys"}))
 
 
 @lesson.exercise(
@@ -114,36 +150,20 @@ def check_tiled_attention(fn: Function) -> None:
             "In `step`, hide the keys whose distance from the query is not from 0 to window - 1."
         ),
     ),
-    diagnoses={
-        "hidden_tiles_visited": (
-            "The values are right, but it computes tiles far outside the window. Loop over only "
-            "those that the window touches."
-        ),
-    },
 )
 def check_windowed_tiles(fn: Function) -> None:
-    # With a window of a tile and 2 keys, a far corner of a third tile is just visible.
-    cases = (
-        head_cases(96, 128, 16, 34, 32)
-        + head_cases(48, 48, 8, 1, 16, kinds=())
-        + head_cases(4, 4, 8, 2, 1, kinds=())
-    )
-    small = head_cases(4, 4, 2, 2, 2)[:1]
     rubric = Rubric(
         windowed,
-        cases,
-        ONLINE + skipping(WINDOW + CAUSAL),
-        small_cases=small,
-        if_nan="empty_state",
-        is_attention=True,
+        # With a window of a tile and 2 keys, a far corner of a third tile is just visible.
+        [*head_cases(96, 128, 16, 34, 32), plain(48, 48, 8, 1, 16), plain(4, 4, 8, 2, 1)],
+        [plain(40, 48, 12, 13, 8)],
+        [*skipping(WINDOW + CAUSAL), *BEFORE_START, *ONLINE],
+        small_cases=[plain(4, 4, 2, 2, 2)],
+        easier_cases={"equal_lengths_only": plain(96, 96, 16, 34, 32)},
+        probe=probe_weights,
+        has_empty_rows=True,
     )
     check_values(Answer(fn), rubric)
-    case = many_tiles(40)
-    observing.check_memory(fn, case, tiles_keys=True)
-    # Even with no weight, a tile of NaNs spoils whatever it is multiplied into.
-    q, k, v = case.arrays
-    spoilt = v.copy()
-    spoilt[: case.block] = spoilt[-case.block :] = np.nan
-    (out,) = Answer(fn)(dataclasses.replace(case, arrays=(q, k, spoilt)))
-    if np.isnan(out[-case.block :]).any():
-        raise Diagnosis("hidden_tiles_visited")
+    check_memory(fn, lambda scale: many_tiles(scale, 40), tiled={"queries", "keys"})
+    check_work_is_linear(fn, lambda scale: many_tiles(scale, 40))
+    check_totals(Answer(fn), rubric, long_sum(128, 16, 8, 4, 128, 8), may_refuse=True)

@@ -2,17 +2,36 @@
 
 import numpy as np
 
-from flashlib.checks.answer import Function
+from flashlib.checks.accumulators import in_bf16, large_at_the_ends
+from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import EXACT, ROUGH, Case, Values
 from flashlib.checks.inputs import LOGIT, normal
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.pallas_rules import INTERPRETED, Target, check_kernel, in_bf16
+from flashlib.checks.on_chip import Target
+from flashlib.checks.pallas_rules import INTERPRETED, check_kernel, kernel_calls, traced
 from flashlib.checks.rubric import Mistake, Rubric
+from flashlib.checks.values import check_values
+from flashlib.checks.verdict import Diagnosis, given
 from flashlib.measure import shaped
 
 lesson = Lesson(
     "05", imports=("from flashlib.naive import matmul, scores",), whole_answers=("strip_attention",)
 )
+
+
+OF_SQUARE_BLOCKS = {
+    "blocks_not_square": (
+        "The values are right, but it takes x in blocks of {shape}, and the exercise asks for "
+        "squares of block_size."
+    ),
+}
+
+
+def _check_square_blocks(fn: Function, case: Case) -> None:
+    first_input = kernel_calls(traced(fn, case))[0].params["grid_mapping"].block_mappings[0]
+    if (shape := first_input.block_aval.shape) != (case.block, case.block):
+        with given(case):
+            raise Diagnosis("blocks_not_square", shape=shape)
 
 
 def _case(kind: str, x: Values, *settings: int, tolerance: float = EXACT) -> Case:
@@ -33,7 +52,8 @@ def _case(kind: str, x: Values, *settings: int, tolerance: float = EXACT) -> Cas
             "the output. The output's shape is x.shape[::-1]."
         ),
     ),
-    diagnoses={
+    diagnoses=OF_SQUARE_BLOCKS
+    | {
         "block_not_transposed": (
             "The blocks move to the right places, but each is not transposed itself."
         ),
@@ -44,10 +64,15 @@ def check_pallas_transpose(fn: Function) -> str:
         blocks = x.reshape(len(x) // block, block, -1, block)
         return x.T if turned else blocks.transpose(2, 1, 0, 3).reshape(x.T.shape)
 
-    cases = [_case("ordinary", normal((256, 384))[0], 128)]
-    rubric = Rubric(model, cases, [("block_not_transposed", {"turned": False})])
+    cases = [_case("ordinary", normal(shape)[0], 128) for shape in ((256, 384), (384, 128))]
+    fresh = [_case("ordinary", normal((256, 512))[0], 256)]
+    rubric = Rubric(
+        model, [*cases, in_bf16(cases[1])], fresh, [("block_not_transposed", {"turned": False})]
+    )
     target = Target((shaped(4096, 8192, dtype="float32"),), (256,))
-    return check_kernel(fn, rubric, target, inside=frozenset({"transpose"}))
+    found = check_kernel(fn, rubric, target, inside=frozenset({"transpose"}))
+    _check_square_blocks(fn, fresh[0])
+    return found
 
 
 @lesson.exercise(
@@ -67,32 +92,36 @@ def check_pallas_transpose(fn: Function) -> str:
             "The output's spec is pl.BlockSpec((block_size, 1), lambda i, j: (i, 0))."
         ),
     ),
+    diagnoses=OF_SQUARE_BLOCKS
+    | {
+        "block_sum_rounded": (
+            "Each block's sum is rounded to bf16 before it joins the total, which shows when the "
+            "blocks cancel. Widen the block to f32, and then sum it."
+        ),
+        "columns_summed": "Each block is summed down its columns. A row's sum runs along axis 1.",
+    },
 )
 def check_pallas_row_sums(fn: Function) -> str:
-    def model(
-        x: Values, block: int, columns: slice = slice(None), reset: str = "each row"
-    ) -> Values:
-        sums = x.reshape(len(x), -1, block)[:, columns].sum(axis=(1, 2)).reshape(-1, block)
-        if reset == "all along the first row":
-            sums[0] = x[:block, -block:].sum(axis=1)
-        return (sums if reset == "each row" else sums.cumsum(axis=0)).reshape(-1, 1)
+    def model(x: Values, block: int, columns: slice = slice(None), axis: int = 3) -> Values:
+        blocks = x.reshape(len(x) // block, block, -1, block)[:, :, columns]
+        return blocks.sum(axis=(2, axis)).reshape(-1, 1)
 
-    long = np.full((128, 32 * 128), 1 / 256, "float32")
-    long[:, :128] = 2  # a first total of 256, to which bf16 cannot add the later halves
-    cases = [
-        _case("ordinary", normal((256, 384))[0], 128),
-        in_bf16(_case("", long, 128), "long sum"),
-    ]
+    long = np.tile(large_at_the_ends(32, 128), (128, 1))
+    cancelling = np.tile(np.repeat(np.array([2, -2], "float32"), 128), (128, 1))
+    cancelling[:, 0] = 3  # the first block sums to 257, which bf16 rounds to 256
+    cases = [_case("ordinary", normal(shape)[0], 128) for shape in ((256, 384), (384, 256))]
+    fresh = [_case("ordinary", normal((256, 1024))[0], 256)]
     mistakes: list[Mistake] = [
-        *(("not_reset", {"reset": when}) for when in ("once", "all along the first row")),
         ("last_tile_only", {"columns": slice(-1, None)}),
-        ("end_tile_dropped", {"columns": slice(-1)}),
+        *(("end_tile_dropped", {"columns": kept}) for kept in (slice(-1), slice(1, None))),
+        ("columns_summed", {"axis": 1}),
     ]
-    return check_kernel(
-        fn,
-        Rubric(model, cases, mistakes, if_nan="not_reset"),
-        Target((shaped(1024, 65536),), (256,)),
-    )
+    rubric = Rubric(model, [*cases, in_bf16(_case("long sum", long, 128))], fresh, mistakes)
+    found = check_kernel(fn, rubric, Target((shaped(1024, 65536),), (256,)))
+    cancels = [in_bf16(_case("cancels", cancelling, 128))]
+    check_values(Answer(fn), Rubric(model, cancels, [], traps={"cancels": "block_sum_rounded"}))
+    _check_square_blocks(fn, fresh[0])
+    return found
 
 
 @lesson.exercise(
@@ -111,7 +140,7 @@ def check_pallas_row_sums(fn: Function) -> str:
 )
 def check_pallas_softmax(fn: Function) -> str:
     def model(x: Values, axis: int | None = 1, width: int = 0, divide: bool = True) -> Values:
-        pieces = x.reshape(-1, width) if width else x
+        pieces = x.reshape(-1, min(width, x.shape[1])) if width else x
         weights = np.exp(pieces - pieces.max(axis, keepdims=True))
         return (weights / weights.sum(axis, keepdims=True) if divide else weights).reshape(x.shape)
 
@@ -124,11 +153,12 @@ def check_pallas_softmax(fn: Function) -> str:
         "wide": x * LOGIT,
     }
     cases = [_case("ordinary", x), *(_case(kind, y, tolerance=ROUGH) for kind, y in traps.items())]
+    cases.append(_case("ordinary", normal((512, 1024))[0]))
     mistakes: list[Mistake] = [
         *(("softmax_per_tile", {"width": 2**n}) for n in range(7, 12)),
         ("softmax_axis", {"axis": 0}),
         ("no_division", {"divide": False}),
     ]
-    return check_kernel(
-        fn, Rubric(model, cases, mistakes), Target((shaped(256, 32768, dtype="float32"),))
-    )
+    rubric = Rubric(model, cases, [_case("ordinary", normal((256, 8192))[0])], mistakes)
+    target = Target((shaped(256, 32768, dtype="float32"),), may_raise_allowance=False)
+    return check_kernel(fn, rubric, target)

@@ -1,14 +1,30 @@
 """The exercises of lesson 06."""
 
-import functools
+from typing import Any
 
+import numpy as np
+
+from flashlib.checks.accumulators import in_bf16, long_sum
 from flashlib.checks.answer import Function
-from flashlib.checks.forward_model import CAUSAL, ONLINE, WINDOW, model_forward, skipping, windowed
-from flashlib.checks.inputs import head_cases
+from flashlib.checks.cases import Values
+from flashlib.checks.formulas import Formula, check_formula
+from flashlib.checks.forward_model import (
+    BEFORE_START,
+    CAUSAL,
+    ONLINE,
+    WINDOW,
+    model_forward,
+    skipping,
+    windowed,
+)
+from flashlib.checks.inputs import head_cases, plain
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.pallas_rules import Target, check_kernel, in_bf16
-from flashlib.checks.rubric import Mistake, Rubric, check_formula
+from flashlib.checks.on_chip import Target
+from flashlib.checks.pallas_rules import check_kernel
+from flashlib.checks.rubric import Mistake, Rubric
+from flashlib.checks.weights import probe_weights
 from flashlib.measure import shaped
+from flashlib.reference import exact_attention
 
 lesson = Lesson(
     "06",
@@ -34,15 +50,21 @@ lesson = Lesson(
         nearly_the_code="2 * 2 * queries * dim + 4 * queries + (queries // block_q) * ...",
     ),
     diagnoses={
-        "rereads_forgotten": "K and V are counted once, but they cross once for each row of tiles.",
-        "array_forgotten": (
-            "An array is not counted. Q, O and L cross once; K and V both cross for each row of "
-            "tiles."
+        "rereads_forgotten": (
+            "K and V are counted once, but they cross once for each row of tiles."
         ),
         "lengths_mixed": (
             "The two lengths are mixed up. The rows of tiles come from the queries, and the size "
             "of K and V from the keys."
         ),
+        "everything_reread": (
+            "Q and O are counted for each row of tiles too. Each block of them crosses only once."
+        ),
+        "rereads_miscounted": (
+            "K and V are counted the wrong number of times. They cross once for each row of tiles, "
+            "and there are queries // block_q of those."
+        ),
+        "array_forgotten": ("The logsumexp is not counted. It is one f32 number for each query."),
     },
 )
 def check_kernel_traffic(fn: Function) -> None:
@@ -51,28 +73,35 @@ def check_kernel_traffic(fn: Function) -> None:
         keys: int,
         dim: int,
         block_q: int,
-        size: int = 2,
-        reread: bool = True,
-        kv: int = 2,
-        qo: int = 2,
+        passes: Function = lambda queries, keys, block_q: queries // block_q,
+        are_keys_counted: bool = True,
+        rereads_all: bool = False,
         lse: int = 4,
-        mixed: str = "",
     ) -> int:
-        rows = (keys if "rows" in mixed else queries) // block_q if reread else 1
-        return (
-            qo * size * queries * dim
-            + lse * queries
-            + rows * kv * size * (queries if "size" in mixed else keys) * dim
-        )
+        rows = passes(queries, keys, block_q)
+        once = 4 * queries * dim * (rows if rereads_all else 1) + lse * queries
+        return once + rows * 4 * (keys if are_keys_counted else queries) * dim
 
     mistakes: list[Mistake] = [
         ("array_forgotten", {"lse": 0}),
-        *(("array_forgotten", {which: 1}) for which in ("kv", "qo")),
-        *(("bytes_per_number", keywords) for keywords in ({"size": 1}, {"size": 4}, {"lse": 2})),
-        ("rereads_forgotten", {"reread": False}),
-        *(("lengths_mixed", {"mixed": which}) for which in ("rows", "size", "rows and size")),
+        ("bytes_per_number", {"lse": 2}),
+        ("rereads_forgotten", {"passes": lambda queries, keys, block_q: 1}),
+        ("lengths_mixed", {"passes": lambda queries, keys, block_q: keys // block_q}),
+        ("lengths_mixed", {"are_keys_counted": False}),
+        ("rereads_miscounted", {"passes": lambda queries, keys, block_q: block_q}),
+        ("rereads_miscounted", {"passes": lambda queries, keys, block_q: queries}),
+        ("everything_reread", {"rereads_all": True}),
     ]
-    check_formula(fn, model, mistakes, (256, 512, 128, 128), (4096, 16384, 256, 512))
+    terms = {
+        "Q and O (2 bytes a number, once each)": lambda queries, _, dim, __: 4 * queries * dim,
+        "the logsumexp (4 bytes a query)": lambda queries, *_: 4 * queries,
+        "K and V (2 bytes a number, for each row of tiles)": (
+            lambda queries, keys, dim, block_q: queries // block_q * 4 * keys * dim
+        ),
+    }
+    examples = [(256, 512, 128, 128), (4096, 16384, 256, 512)]
+    choices = ([512, 1024, 1536, 2048], [1024, 2048, 3072], [128, 256], [128, 256, 512])
+    check_formula(fn, Formula(model, mistakes, examples, choices, terms=terms))
 
 
 @lesson.exercise(
@@ -98,21 +127,49 @@ def check_kernel_traffic(fn: Function) -> None:
             "The mask takes query 0 to be at position 0. The queries are the last ones, so they "
             "start at len(k) - len(q)."
         ),
+        "skips_without_offset": (
+            "The mask has the offset, but the test that skips tiles, or the index map, does not, "
+            "so visible tiles are dropped. Both compare positions."
+        ),
+        "offset_wrong": (
+            "The offset is wrong. Query 0 is at position len(k) - len(q): a number of tokens, "
+            "which is added to the queries' positions."
+        ),
     },
 )
 def check_prefill_attention(fn: Function) -> str:
-    cases = head_cases(256, 512, 128, 128, interpret=True) + head_cases(
-        128, 128, 256, 128, kinds=(), interpret=True
-    )
-    cases.append(
-        in_bf16(head_cases(128, 4096, 128, 128, kinds=("long sum",), interpret=True)[1], "long sum")
-    )
-    mistakes: list[Mistake] = [*ONLINE, *skipping(CAUSAL), ("no_offset", {"at_the_end": False})]
-    model = functools.partial(model_forward, causal=True, at_the_end=True)
-    rubric = Rubric(
-        model, cases, mistakes, if_nan="not_reset", is_attention=True, tries_all_pairs=False
-    )
-    return check_kernel(fn, rubric, Target((shaped(1024, 128), *[shaped(65536, 128)] * 2), (512,)))
+    def model(
+        q: Values,
+        k: Values,
+        v: Values,
+        block: int,
+        offset: Function | None = None,
+        is_cut: bool = False,
+        **keywords: Any,
+    ) -> Values:
+        if not (offset or is_cut):
+            return model_forward(q, k, v, block, **{"causal": True, "at_the_end": True} | keywords)
+        if keywords:
+            raise ValueError("these mistakes are modelled only by themselves")
+        rows, columns = np.ogrid[: len(q), : len(k)]
+        seen = columns <= rows + (offset or (lambda gap, _: gap))(len(k) - len(q), block)
+        return exact_attention(q, k, v, seen & ((columns // block <= rows // block) | (not is_cut)))
+
+    cases = head_cases(256, 512, 128, 128, interpret=True)
+    cases += [plain(128, 128, 256, 128, interpret=True), in_bf16(cases[0])]
+    mistakes: list[Mistake] = [
+        ("no_offset", {"at_the_end": False}),
+        ("skips_without_offset", {"is_cut": True}),
+        ("offset_wrong", {"offset": lambda gap, block: gap // block}),
+        # Keys that are placed too early hide nothing in the tiles that are kept, however early.
+        *(x for x in skipping(CAUSAL) if x[1] != {"numbered": "k", "skips": True}),
+        *ONLINE,
+    ]
+    fresh = [plain(256, keys, 128, 128, interpret=True) for keys in (256, 384)]
+    rubric = Rubric(model, cases, fresh, mistakes, probe=probe_weights, has_empty_rows=True)
+    target = Target((shaped(1024, 128), *[shaped(65536, 128)] * 2), (512,))
+    totals = long_sum(128, 16, 128, 128, 128, interpret=True)
+    return check_kernel(fn, rubric, target, long_sum=totals)
 
 
 @lesson.exercise(
@@ -134,18 +191,18 @@ def check_prefill_attention(fn: Function) -> str:
     ),
 )
 def check_fast_window(fn: Function) -> str:
-    cases = head_cases(384, 512, 128, 130, 128, interpret=True) + head_cases(
-        256, 256, 128, 1, 128, kinds=(), interpret=True
-    )
     rubric = Rubric(
         windowed,
-        cases,
-        ONLINE + skipping(WINDOW + CAUSAL),
-        if_nan="not_reset",
-        is_attention=True,
-        tries_all_pairs=False,
+        [
+            *head_cases(384, 512, 128, 130, 128, interpret=True),
+            plain(256, 256, 128, 1, 128, interpret=True),
+        ],
+        [plain(384, 384, 128, 200, 128, interpret=True)],
+        [*skipping(WINDOW + CAUSAL), *BEFORE_START, *ONLINE],
+        probe=probe_weights,
+        has_empty_rows=True,
     )
     advice = "Skip the arithmetic of every tile outside the window, and its DMAs too."
-    return check_kernel(
-        fn, rubric, Target((shaped(32768, 128),) * 3, (1024, 1024), 4e-4, advice), may_skip=True
-    )
+    target = Target((shaped(32768, 128),) * 3, (1024, 1024), 4e-4, advice)
+    totals = long_sum(2048, 16, 128, 128, 2048, 128, interpret=True)
+    return check_kernel(fn, rubric, target, may_skip=True, long_sum=totals)

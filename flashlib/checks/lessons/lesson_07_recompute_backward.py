@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from flashlib.checks import observing
+from flashlib.checks.accumulators import (
+    in_bf16,
+    level_backward,
+    remark_on_totals,
+)
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.backward_model import (
     BACKWARD,
@@ -15,18 +19,24 @@ from flashlib.checks.backward_model import (
     model_backward,
     with_forward_results,
 )
-from flashlib.checks.cases import Case, Values
-from flashlib.checks.inputs import head_cases, many_tiles, normal
+from flashlib.checks.cases import ROUGH, Case, Values
+from flashlib.checks.inputs import head_cases, many_tiles, normal, plain
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.pallas_rules import Target, check_kernel
-from flashlib.checks.rubric import Mistake, Rubric, check_values
+from flashlib.checks.on_chip import Target
+from flashlib.checks.pallas_rules import INTERPRETED, check_kernel
+from flashlib.checks.rubric import Mistake, Rubric
+from flashlib.checks.rules import check_memory, check_own_work
+from flashlib.checks.values import check_values
 from flashlib.measure import shaped
+from flashlib.reference import exact_softmax
 
 lesson = Lesson(
     "07",
     imports=("from flashlib.naive import matmul, scores",),
     whole_answers=("attention_backward", "pallas_backward"),
 )
+
+GRADIENTS = ("dq", "dk", "dv")
 
 
 @lesson.exercise(
@@ -40,51 +50,74 @@ lesson = Lesson(
         ),
         nearly_the_code="p * (dp - (p * dp).sum(axis=..., keepdims=True))",
     ),
+    diagnoses={
+        "diagonal_only": (
+            "It uses p(1 - p), which is only how a score moves its own weight. A score moves every "
+            "other weight of its row too: dS = P ⊙ (dP - D)."
+        ),
+        "p_not_on_delta": (
+            "D is subtracted without its factor of P. The bracket goes round the difference: dS = "
+            "P ⊙ (dP - D)."
+        ),
+        "scaled": (
+            "It is divided by a square root. The scale 1/√d belongs to the step from dS to dQ and "
+            "dK, and not to the softmax."
+        ),
+        "softmax_again": (
+            "It takes a softmax of p, as if p held the scores. They are the weights already."
+        ),
+    },
 )
 def check_softmax_backward(fn: Function) -> None:
     def model(
         p: Values,
         dp: Values,
-        sign: int = 1,
-        with_p: bool = True,
-        axis: int | None = 1,
-        weighed: bool = True,
+        delta: Function = lambda p, dp: (p * dp).sum(axis=1, keepdims=True),
+        result: Function = lambda p, dp, delta: p * (dp - delta),
+        weights: Function = lambda p: p,
     ) -> Values:
-        delta = (p * dp if weighed else dp).sum(axis=axis, keepdims=True)
-        return (p if with_p else 1) * (dp - sign * delta)
+        return result(weights(p), dp, delta(weights(p), dp))
 
     def case(*shape: int) -> Case:
         s, dp = normal(shape, shape)
         return Case("ordinary", (np.exp(s) / np.exp(s).sum(axis=1, keepdims=True), dp))
 
     mistakes: list[Mistake] = [
-        ("no_delta", {"sign": 0}),
-        ("delta_sign", {"sign": -1}),
-        ("ds_without_p", {"with_p": False}),
-        *(
-            ("delta_wrong", keywords)
-            for keywords in ({"axis": 0}, {"axis": None}, {"weighed": False})
-        ),
+        ("no_delta", {"delta": lambda p, dp: 0}),
+        ("softmax_again", {"weights": exact_softmax}),
+        ("diagonal_only", {"delta": lambda p, dp: p * dp}),
+        ("delta_wrong", {"delta": lambda p, dp: (p * dp).sum(axis=0)}),
+        ("delta_wrong", {"delta": lambda p, dp: (p * dp).sum()}),
+        ("delta_wrong", {"delta": lambda p, dp: (p * dp).mean(axis=1, keepdims=True)}),
+        ("delta_wrong", {"delta": lambda p, dp: dp.sum(axis=1, keepdims=True)}),
+        ("delta_wrong", {"delta": lambda p, dp: dp.mean(axis=1, keepdims=True)}),
+        ("delta_sign", {"result": lambda p, dp, delta: p * (dp + delta)}),
+        ("ds_without_p", {"result": lambda p, dp, delta: dp - delta}),
+        ("p_not_on_delta", {"result": lambda p, dp, delta: p * dp - delta}),
+        ("scaled", {"result": lambda p, dp, delta: p * (dp - delta) / p.shape[1] ** 0.5}),
     ]
-    check_values(
-        Answer(fn), Rubric(model, [case(12, 20)], mistakes, ("dS",), [case(1, 2), case(2, 3)])
-    )
+    small = [case(1, 2), case(2, 3)]
+    check_values(Answer(fn), Rubric(model, [case(12, 20)], [case(9, 5)], mistakes, ("dS",), small))
 
 
 def _check_backward(fn: Function, mistakes: list[Mistake], causal: bool) -> None:
-    def completed(cases: list[Case]) -> list[Case]:
-        return [with_forward_results(case, causal) for case in cases]
+    def case(*sizes: int) -> Case:
+        return with_forward_results(plain(*sizes), causal)
 
-    cases = head_cases(96, 128, 16, 32, kinds=("high and low",)) + head_cases(
-        32, 16, 8, 16, kinds=()
+    cases = head_cases(96, 128, 16, 32, kinds=("high and low",))
+    rubric = Rubric(
+        functools.partial(model_backward, causal=causal),
+        [*(with_forward_results(x, causal) for x in cases), case(32, 16, 8, 16)],
+        [case(24, 32, 12, 8)],
+        mistakes,
+        GRADIENTS,
+        [case(2, 2, 2, 2), case(4, 4, 2, 2)],
+        easier_cases={"equal_lengths_only": case(48, 48, 8, 16)},
+        one_tile=case(16, 16, 8, 16),
+        if_unstable="overflows",
     )
-    small = [head_cases(n, keys, 2, 2)[0] for n, keys in ((2, 2), (4, 4))]
-    model, names = functools.partial(model_backward, causal=causal), ("dq", "dk", "dv")
-    check_values(
-        Answer(fn),
-        Rubric(model, completed(cases), mistakes, names, completed(small), if_unstable="overflows"),
-    )
-    observing.check_memory(fn, with_forward_results(many_tiles(), causal))
+    check_values(Answer(fn), rubric)
+    check_memory(fn, lambda scale: with_forward_results(many_tiles(scale), causal))
 
 
 @lesson.exercise(
@@ -107,8 +140,13 @@ def _check_backward(fn: Function, mistakes: list[Mistake], causal: bool) -> None
         ),
     ),
 )
-def check_attention_backward(fn: Function) -> None:
+def check_attention_backward(fn: Function) -> str | None:
     _check_backward(fn, BACKWARD, causal=False)
+    case = with_forward_results(plain(32, 16, 8, 16))
+    check_own_work(fn, case, forbidden={"scores", "matmul", "tile_gradients"})
+    q, k, lse, d_out = level_backward(32, 2, 2, 2)
+    totals = Case("long sum", (q, k, k, q, lse, d_out), (2,), 2 * ROUGH)
+    return remark_on_totals(Answer(fn), Rubric(model_backward, [], [], (), GRADIENTS), totals)
 
 
 @lesson.exercise(
@@ -157,10 +195,17 @@ def check_pallas_dv(fn: Function) -> str:
         return dataclasses.replace(case, arrays=(q, k, lse, d_out))
 
     shapes = head_cases(256, 384, 128, 128, kinds=("high and low",), interpret=True)
-    cases = [
-        without_v(case)
-        for case in shapes + head_cases(256, 128, 256, 128, kinds=(), interpret=True)
-    ]
-    rubric = Rubric(model, cases, WEIGHTS, ("dv",), if_nan="not_reset", if_unstable="overflows")
+    cases = [without_v(x) for x in (*shapes, plain(256, 128, 256, 128, interpret=True))]
+    rubric = Rubric(
+        model,
+        [*cases, dataclasses.replace(in_bf16(cases[0]), kind="bf16", tolerance=3 * ROUGH)],
+        [without_v(plain(384, 256, 128, 128, interpret=True))],
+        WEIGHTS,
+        ("dv",),
+        one_tile=without_v(plain(128, 128, 128, 128, interpret=True)),
+        if_unstable="overflows",
+    )
+    totals = Case("long sum", level_backward(4096, 128, 128, 128), (128,), 2 * ROUGH, INTERPRETED)
     q, k = shaped(32768, 128), shaped(16384, 128)
-    return check_kernel(fn, rubric, Target((q, k, shaped(32768, dtype="float32"), q), (512,)))
+    target = Target((q, k, shaped(32768, dtype="float32"), q), (512,))
+    return check_kernel(fn, rubric, target, long_sum=totals)

@@ -1,18 +1,21 @@
 """The exercises of lesson 08."""
 
+import functools
 import math
 import statistics
-from typing import Any
 
 import numpy as np
 
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Case
+from flashlib.checks.formulas import Formula, check_formula, one_number
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.pallas_rules import Target, check_on_chip
-from flashlib.checks.rubric import WRONG_SCORE_SIZES, Mistake, check_formula
-from flashlib.checks.verdict import Diagnosis
-from flashlib.measure import CHIPS, format_bytes, shaped
+from flashlib.checks.on_chip import CHIP, Target, check_on_chip
+from flashlib.checks.pretend_device import PretendDevice
+from flashlib.checks.rubric import Mistake
+from flashlib.checks.verdict import Diagnosis, given
+from flashlib.measure import has_compiler, shaped
+from flashlib.measure.chips import GiB, MiB
 from flashlib.pallas_forward import pallas_attention
 
 lesson = Lesson("08")
@@ -29,57 +32,63 @@ lesson = Lesson("08")
             "bytes."
         ),
     ),
+    diagnoses={
+        "last_that_fits": (
+            "It gives a length whose scores still fit. The exercise asks for the first power of "
+            "two at which they fill VMEM, or more, so round up."
+        ),
+        "twice_too_long": (
+            "It is always twice too long. Either it doubles once too often, or it leaves out the 4 "
+            "bytes of each score."
+        ),
+        "sometimes_half": (
+            "For some shapes it is half the right length. Either it rounds to the nearest power of "
+            "two, and not up, or it counts 8 bytes for a score, where f32 takes 4."
+        ),
+        "wrong_capacity": (
+            "The room, or the unit, is wrong. VMEM is 128 MiB, which is 128 × 2²⁰ bytes, and a "
+            "score takes 4 of them. The 16 MiB is only a kernel's allowance."
+        ),
+        "length_not_squared": (
+            "The length is not squared. There is a score for every pair of tokens."
+        ),
+        "starts_too_long": "It fails when the answer is a short length. Start the search from 1.",
+    },
 )
 def check_spill_length(fn: Function) -> None:
     def model(
         batch: int,
         heads: int,
         size: int = 4,
-        with_batch: bool = True,
-        spare: int = 1,
-        whole: bool = False,
-    ) -> int:
-        longest = math.isqrt(
-            (CHIPS["v5e"].vmem_bytes - spare) // (size * heads * (batch if with_batch else 1))
-        )
-        return longest + 1 if whole else 2 ** longest.bit_length()
+        counted: Function = lambda batch, heads: batch * heads,
+        room: float = CHIP.vmem_bytes,
+        root: float = 0.5,
+        rounding: Function = lambda n: 2 ** math.ceil(math.log2(n)),
+    ) -> float:
+        return rounding((room / (size * counted(batch, heads))) ** root)
 
     mistakes: list[Mistake] = [
-        *WRONG_SCORE_SIZES,
-        ("heads_forgotten", {"with_batch": False}),
-        ("off_by_one_step", {"spare": 0}),
-        ("not_power_of_two", {"whole": True}),
+        ("bytes_per_number", {"size": 2}),
+        ("twice_too_long", {"size": 1}),
+        ("sometimes_half", {"size": 8}),
+        ("last_that_fits", {"rounding": lambda n: 2 ** math.floor(math.log2(n))}),
+        ("last_that_fits", {"rounding": lambda n: 2 ** math.ceil(math.log2(n)) / 2}),
+        ("off_by_one_step", {"rounding": lambda n: 2 ** math.floor(math.log2(n)) * 2}),
+        *(("not_power_of_two", {"rounding": how}) for how in (math.ceil, math.floor, float)),
+        ("heads_forgotten", {"counted": lambda batch, heads: heads}),
+        ("heads_forgotten", {"counted": lambda batch, heads: batch}),
+        *(("wrong_capacity", {"room": room}) for room in (128e6, 16 * MiB, 128 * GiB, 16 * GiB)),
+        ("length_not_squared", {"root": 1}),
     ]
-    check_formula(fn, model, mistakes, (1, 1), (1, 8), (1, 7), (4, 32), (16, 12), (4096, 8192))
 
+    def is_no_tie(batch: int, heads: int) -> bool:
+        """Halfway between two powers of two, the nearest would depend on the last digit."""
+        return math.log(batch * heads, 4) % 1 != 0
 
-def _durations(repeats: int) -> list[float]:
-    """Any run of `repeats` calls has these times, so further warm-ups change nothing."""
-    return [float(n) for n in range(1, repeats)] + [100.0]
-
-
-class _PretendDevice:
-    """Work is queued at once and takes its time later, on a clock that nothing else moves."""
-
-    COMPILE, QUEUE = 500.0, 0.25
-
-    def __init__(self, repeats: int) -> None:
-        self.durations = _durations(repeats)
-        self.now = self.busy_until = 1000.0
-        self.calls = 0
-
-    def clock(self) -> float:
-        return self.now
-
-    def call(self) -> "_PretendDevice":
-        duration = self.durations[self.calls % len(self.durations)] if self.calls else self.COMPILE
-        self.busy_until = max(self.busy_until, self.now) + duration
-        self.now, self.calls = self.now + self.QUEUE, self.calls + 1
-        return self
-
-    def block_until_ready(self) -> "_PretendDevice":
-        self.now = max(self.now, self.busy_until)
-        return self
+    examples = [(1, 2), (1, 8), (1, 7), (1, 31), (4, 32), (16, 12), (512, 96), (4096, 8192)]
+    choices = ([1, 2, 3, 4, 5, 8, 16, 25], [1, 2, 5, 6, 8, 12, 20, 32, 96])
+    fails_only = {"starts_too_long": lambda batch, heads: model(batch, heads) < 1024}
+    check_formula(fn, Formula(model, mistakes, examples, choices, is_no_tie, fails_only=fails_only))
 
 
 @lesson.exercise(
@@ -105,31 +114,32 @@ class _PretendDevice:
             "It does not wait for the result, so it times only the queueing. Call "
             "block_until_ready before reading the clock."
         ),
-        "not_median": "It does not report the median, so one odd call sways it.",
+        "not_median": "It reports the {summary} of the timings, and not their median.",
+        "not_sorted": (
+            "It takes the middle of the timings in the order that they came. The median is the "
+            "middle one after sorting."
+        ),
+        "timings_miscounted": (
+            "It makes {calls} calls in all. It needs one to warm up, and then `repeats` more, each "
+            "with a timing of its own."
+        ),
+        "clock_misread": (
+            "A timing does not run from just before its call to just after the wait for it. Read "
+            "the clock afresh on both sides of every call."
+        ),
+        "own_clock": "It does not read the `clock` that it is given.",
     },
 )
 def check_median_time(fn: Function) -> None:
-    def timed(repeats: int) -> Any:
-        device = _PretendDevice(repeats)
-        return fn(device.call, device.clock, repeats)
-
-    def model(
-        repeats: int,
-        summary: Function = statistics.median,
-        cold: int | None = None,
-        waits: bool = True,
-    ) -> float:
-        times = _durations(repeats)
-        if cold is not None:
-            times[cold] = _PretendDevice.COMPILE + cold * (times[cold] - _PretendDevice.QUEUE)
-        return summary(times) if waits else _PretendDevice.QUEUE
-
-    mistakes: list[Mistake] = [
-        ("no_waiting", {"waits": False}),
-        *(("no_warm_up", {"cold": call}) for call in (0, 1)),
-        *(("not_median", {"summary": how}) for how in (statistics.mean, min, max)),
-    ]
-    check_formula(timed, model, mistakes, (5,), (9,))
+    for repeats in (5, 9):
+        device = PretendDevice(repeats)
+        case = Case("ordinary", (), (repeats,), names=("repeats",))
+        got = one_number(Answer(functools.partial(fn, device.call, device.clock)), case)
+        if not math.isclose(got, right := statistics.median(device.durations)):
+            found = device.fault(got) or Diagnosis("unnamed")
+            found.failing_input = f"repeats={repeats}, and calls of {device.durations} seconds"
+            found.findings = [f"It gives {got:.6g}, where {right:g} is right."]
+            raise found
 
 
 @lesson.exercise(
@@ -152,34 +162,41 @@ def check_median_time(fn: Function) -> None:
     ),
     diagnoses={
         "block_does_not_divide": (
-            "For a length of {length:,} it chooses {blocks}. Each must be a whole number that "
-            "divides the length, and a multiple of 128."
+            "It chooses {blocks}. Each must be an integer that divides the length, and a multiple "
+            "of 128."
         ),
     },
 )
 def check_choose_blocks(fn: Function) -> str:
-    answer, chosen = Answer(fn), {}
-    for length, dim in [(128, 64), (896, 128), (3840, 128), (8192, 1024), (8192, 512)]:
-        blocks = chosen[length, dim] = tuple(answer(Case("ordinary", (), (length, dim))))
+    timed = [(8192, 1024), (8192, 512), (8192, 128), (3840, 128)]
+    # A short length, one with few divisors, or a head that fills half an MXU, cannot be fast.
+    untimed = [(128, 64), (896, 128), (1664, 1024), (6144, 768), (16384, 64), (4736, 256)]
+    chosen = {shape: _chosen_blocks(fn, *shape) for shape in untimed + timed}
+
+    def check(length: int, dim: int, by_trace: bool) -> str:
+        half_of_peak = 2 * 4 * length**2 * dim / CHIP.peak_flops
+        seconds = half_of_peak if (length, dim) in timed else None
+        blocks, advice = chosen[length, dim], "That is half of the peak. Take larger blocks."
+        target = Target((shaped(length, dim),) * 3, blocks, seconds, advice)
+        try:
+            return check_on_chip(pallas_attention, target, by_trace)
+        except Diagnosis as found:
+            found.failing_input = f"length={length}, dim={dim}, for which it chooses {blocks}"
+            raise
+
+    # The trace goes first, since the compiler would take minutes to refuse very large blocks.
+    found = [check(*shape, by_trace=True) for shape in chosen]
+    found += [check(*shape, by_trace=False) for shape in timed if has_compiler()]
+    return found[-1]
+
+
+def _chosen_blocks(fn: Function, length: int, dim: int) -> tuple[int, ...]:
+    with given(case := Case("ordinary", (), (length, dim))):
+        blocks = tuple(Answer(fn)(case))
         if len(blocks) != 2:
             raise Diagnosis("wrong_count", wanted="block_q and block_k", got=blocks)
         if not all(
             isinstance(n, int | np.integer) and n > 0 and n % 128 == length % n == 0 for n in blocks
         ):
-            raise Diagnosis("block_does_not_divide", length=length, blocks=blocks)
-    for length, dim in [(8192, 1024), (8192, 512), (3840, 128)]:
-        # The compiler would take minutes to refuse very large blocks.
-        block_q, block_k = chosen[length, dim]
-        needed = 8 * dim * (block_q + block_k) + 4 * (256 + dim + block_k) * block_q
-        if needed > 1.25 * CHIPS["v5e"].kernel_vmem_bytes:
-            wants = f"for a head size of {dim:,}, it wants about {format_bytes(needed)} (estimated)"
-            raise Diagnosis("out_of_vmem", summary=wants)
-        half_of_peak = 2 * 4 * length**2 * dim / CHIPS["v5e"].peak_flops
-        advice = (
-            f"That is for a length of {length:,} and a head size of {dim:,}. Take larger blocks."
-        )
-        note = check_on_chip(
-            pallas_attention,
-            Target((shaped(length, dim),) * 3, chosen[length, dim], half_of_peak, advice),
-        )
-    return note
+            raise Diagnosis("block_does_not_divide", blocks=blocks)
+    return tuple(map(int, blocks))

@@ -1,15 +1,23 @@
 """The exercises of lesson 10."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from flashlib.checks import evidence, observing
+from flashlib.checks.accumulators import long_sum
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import ROUGH, Case, Values
+from flashlib.checks.formulas import Formula, check_formula
 from flashlib.checks.inputs import head
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.pallas_rules import INTERPRETED, Target, check_kernel
-from flashlib.checks.rubric import Mistake, Rubric, check_formula, check_values
+from flashlib.checks.on_chip import Target
+from flashlib.checks.pallas_rules import INTERPRETED, check_kernel
+from flashlib.checks.rubric import Mistake, Rubric, outcome_of
+from flashlib.checks.values import check_values
+from flashlib.checks.verdict import Diagnosis, given
+from flashlib.checks.weights import probe_weights
 from flashlib.measure import shaped
 from flashlib.reference import exact_attention
 
@@ -43,30 +51,88 @@ lesson = Lesson(
     ),
     diagnoses={
         "full_tiles_counted": (
-            "It counts the full tiles too. A tile is partial only if it holds both a visible "
-            "score and a hidden one."
+            "It counts the full tiles too. A tile is partial only if it holds both a visible score "
+            "and a hidden one."
         ),
         "far_edge_forgotten": (
             "It counts only the tiles on the diagonal. The window has a second edge."
         ),
+        "diagonal_length": (
+            "It finds the right diagonals, but miscounts the tiles on them. With T tiles a side, "
+            "the diagonal that lies n below the main one has T - n."
+        ),
+        "near_edge_forgotten": (
+            "It leaves out the main diagonal, where the causal edge cuts every tile."
+        ),
+        "far_edge_miscounted": (
+            "It miscounts the diagonals that the window's far edge cuts. In one diagonal, query - "
+            "key spans 2 × block_size - 1 values, so the edge cuts one diagonal if the window or "
+            "the window less 1 is a multiple of the block size, and otherwise two."
+        ),
+        "narrow_window": (
+            "It goes wrong when the window is shorter than a tile. Both edges then cut the main "
+            "diagonal, whose tiles count once."
+        ),
+        "wide_window": (
+            "It goes wrong when the far edge runs off the matrix. A diagonal that does not exist "
+            "has no tiles."
+        ),
+        "tiles_of_one": "It goes wrong for tiles of one score, which can never be partial.",
+        "mask_built": (
+            "The count is right, but it builds the mask, or its tiles: an array of shape {shape}. "
+            "Work from the range of query - key in each diagonal of tiles."
+        ),
     },
 )
 def check_partial_tiles(fn: Function) -> None:
-    def model(length: int, window: int, block: int, wider: int = 0, kind: str = "partial") -> int:
-        def shares(width: int) -> Values:
-            seen = np.tri(length) - np.tri(length, k=-width)
-            return seen.reshape(length // block, block, -1, block).mean(axis=(1, 3))
-
-        share = shares(length if kind == "diagonal" else window + wider)
-        return int(((share > 0) & ((share < 1) | (kind == "needed"))).sum())
+    def model(
+        length: int,
+        window: int,
+        block: int,
+        wider: int = 0,
+        counted: Function = lambda is_needed, is_full, n: is_needed and not is_full,
+        tiles_on: Function = lambda rows, n: rows - n,
+    ) -> int:
+        rows, count = length // block, 0
+        for n in range(rows):
+            distances = np.arange((n - 1) * block + 1, (n + 1) * block)
+            seen = (distances >= 0) & (distances < window + wider)
+            count += tiles_on(rows, n) if counted(seen.any(), seen.all(), n) else 0
+        return count
 
     mistakes: list[Mistake] = [
-        ("full_tiles_counted", {"kind": "needed"}),
-        ("far_edge_forgotten", {"kind": "diagonal"}),
+        ("full_tiles_counted", {"counted": lambda is_needed, is_full, n: is_needed}),
+        ("far_edge_forgotten", {"counted": lambda is_needed, is_full, n: n == 0 and not is_full}),
+        ("far_edge_forgotten", {"counted": lambda is_needed, is_full, n: n == 0}),
+        (
+            "near_edge_forgotten",
+            {"counted": lambda is_needed, is_full, n: n and is_needed > is_full},
+        ),
         *(("window_off_by_one", {"wider": n}) for n in (1, -1)),
+        ("diagonal_length", {"tiles_on": lambda rows, n: rows}),
+        ("diagonal_length", {"tiles_on": lambda rows, n: 1}),
+        ("diagonal_length", {"tiles_on": lambda rows, n: rows - n - 1}),
     ]
-    sizes = [(8, 4, 2), (16, 1, 4), (16, 2, 4), *((32, window, 4) for window in range(7, 13))]
-    check_formula(fn, model, mistakes, *sizes, (1024, 300, 128), (64, 64, 8), (8, 3, 1))
+    fails_only = {
+        "tiles_of_one": lambda length, window, block: block == 1,
+        "narrow_window": lambda length, window, block: window < block,
+        "wide_window": lambda length, window, block: window > length - block,
+        "far_edge_miscounted": lambda length, window, block: block == 1 or window % block > 1,
+    }
+    examples = [(8, 4, 2), (16, 1, 4), (16, 2, 4), *((32, window, 4) for window in range(7, 13))]
+    examples += [(1024, 300, 128), (64, 64, 8), (8, 3, 1)]
+    choices = ([24, 48], range(1, 30), [2, 3, 4, 8])
+    formula = Formula(model, mistakes, examples, choices, fails_only=fails_only)
+    try:
+        check_formula(fn, formula)
+    except Diagnosis as found:
+        # With a window of the whole length there is no far edge, and the count is plain.
+        if found.mistakes == ("unnamed",) and Answer(fn).is_right(model, Case("", (), (64, 64, 8))):
+            found.mistakes = ("far_edge_miscounted",)
+        raise
+    with given(case := Case("ordinary", (), (256, 100, 64))):
+        if math.prod(largest := observing.watch(fn, case)[0].largest) >= case.block**2:
+            raise Diagnosis("mask_built", shape=largest)
 
 
 @lesson.exercise(
@@ -90,11 +156,41 @@ def check_partial_tiles(fn: Function) -> None:
     diagnoses={
         "prompt_is_causal": "A prompt's tokens do not see the rest of their prompt.",
         "padding_sees": "Padding sees some keys. Give it an empty range.",
+        "rising_ids_only": (
+            "It is right only when the ids rise along the row, as searchsorted needs. They may "
+            "come in any order."
+        ),
+        "stops_inclusive": (
+            "Each stop is one too low. A range runs up to its stop, and leaves the stop itself out."
+        ),
+        "prompt_sees_reply": (
+            "A prompt's tokens see the reply too. They stop at the end of their prompt."
+        ),
+        "start_wrong": (
+            "A start is wrong: token {token}, of a {role}, sees {keys}, where it should see "
+            "{wanted}. Every token starts at the first place of its own conversation."
+        ),
+        "stop_wrong": (
+            "A stop is wrong: token {token}, of a {role}, sees {keys}, where it should see "
+            "{wanted}. A reply's token stops just after itself, and a prompt's at the end of its "
+            "own prompt, both counted from the start of the row."
+        ),
+        "not_integers": (
+            "The ranges are {dtype}, and must be integers. np.zeros and its kin make floats unless "
+            "they are given a dtype."
+        ),
     },
 )
 def check_chat_ranges(fn: Function) -> None:
     def as_mask(ids: Any, is_prompt: Any) -> Any:
-        start, stop = (np.asarray(x)[:, None] for x in fn(np.array(ids), np.array(is_prompt)))
+        if (ranges := fn(np.array(ids), np.array(is_prompt))) is None:
+            return None
+        if [np.shape(x) for x in ranges] != [ids.shape] * 2:
+            got = f"arrays of shapes {[np.shape(x) for x in ranges]}"
+            raise Diagnosis("wrong_count", wanted="a start and a stop for every token", got=got)
+        start, stop = (np.asarray(x)[:, None] for x in ranges)
+        if odd := [x.dtype for x in (start, stop) if x.dtype.kind not in "iu"]:
+            raise Diagnosis("not_integers", dtype=odd[0])
         return ((start <= np.arange(len(ids))) & (np.arange(len(ids)) < stop)).astype(float)
 
     def model(
@@ -104,26 +200,55 @@ def check_chat_ranges(fn: Function) -> None:
         ahead: int = 0,
         two_way: str = "prompt",
         hides_padding: bool = True,
+        is_short: bool = False,
     ) -> Values:
-        same = ids[:, None] == ids
-        ahead_too = {"prompt": is_prompt > 0, "nothing": False, "all": True}[two_way]
+        same, prompt = ids[:, None] == ids, is_prompt > 0
+        ahead_too = {"prompt": prompt, "nothing": False, "all": True, "reply": prompt[:, None]}
         earlier = np.tri(len(ids), k=ahead, dtype=bool) & (same | leaks)
-        return (earlier | (same & ahead_too)) & ((ids[:, None] > 0) | (not hides_padding))
+        seen = (earlier | (same & ahead_too[two_way])) & ((ids[:, None] > 0) | (not hides_padding))
+        return seen & np.roll(seen & (np.arange(len(ids)) > 0), -1, axis=1) if is_short else seen
 
-    layouts = [("1111222220", "1100111000"), ("4441111177700", "1001111011100"), ("33", "10")]
-    cases = [
-        Case("ordinary", (np.array([*ids], int), np.array([*flags]) == "1"))
-        for ids, flags in layouts
-    ]
+    def case(ids: str, flags: str) -> Case:
+        return Case("ordinary", (np.array([*ids], int), np.array([*flags]) == "1"), tile=1)
+
     mistakes: list[Mistake] = [
         ("documents_leak", {"leaks": True}),
         ("prompt_is_causal", {"two_way": "nothing"}),
         ("padding_sees", {"hides_padding": False}),
-        ("mask_off_by_one", {"ahead": -1}),
-        ("mask_off_by_one", {"ahead": 1}),
+        ("stops_inclusive", {"is_short": True}),
+        *(("mask_off_by_one", {"ahead": n}) for n in (-1, 1)),
         ("no_mask", {"two_way": "all"}),
+        ("prompt_sees_reply", {"two_way": "reply"}),
     ]
-    check_values(Answer(as_mask), Rubric(model, cases, mistakes, ("the mask of your ranges",)))
+    rubric = Rubric(
+        model,
+        [
+            case("1111222220", "1100111000"),
+            case("4441111177700", "1001111011100"),
+            case("33", "10"),
+        ],
+        [case("55555888223330", "11100110101000")],
+        mistakes,
+        ("the mask of your ranges",),
+        easier_cases={"rising_ids_only": case("111222223333", "100111001100")},
+        probe=_first_wrong_range,
+    )
+    check_values(Answer(as_mask), rubric)
+
+
+def _first_wrong_range(answer: Answer, model: Function, case: Case) -> Diagnosis:
+    _, (got,), (expected,) = outcome_of(answer, model, case)
+    token = np.flatnonzero((got != expected).any(axis=1))[0]
+    keys, wanted = np.flatnonzero(got[token]), np.flatnonzero(expected[token])
+    if not len(wanted):
+        return Diagnosis("padding_sees")
+    return Diagnosis(
+        "start_wrong" if len(keys) and keys[0] != wanted[0] else "stop_wrong",
+        token=token,
+        role="prompt" if case.arrays[1][token] else "reply",
+        keys=f"keys {evidence.listed(keys)}" if len(keys) else "nothing",
+        wanted=f"keys {evidence.listed(wanted)}",
+    )
 
 
 @lesson.exercise(
@@ -148,6 +273,9 @@ def check_chat_ranges(fn: Function) -> None:
         "gap_not_skipped": (
             "An entry of -1 is treated as a real tile. Skip its arithmetic with pl.when."
         ),
+        "tile_zero_skipped": (
+            "An entry of 0 is skipped as if it were a gap. Only -1 means none, so test with >= 0."
+        ),
     },
 )
 def check_sparse_attention(fn: Function) -> str:
@@ -156,21 +284,31 @@ def check_sparse_attention(fn: Function) -> str:
     ) -> Values:
         counts = np.zeros((len(table), len(k) // block))
         for (i, step), j in np.ndenumerate(table.astype(int)):
-            if j >= 0 or gap is not None:
+            if j >= (1 if how == "positive" else 0) or gap is not None:
                 counts[i, step if how == "in order" else j if j >= 0 else gap] += 1
         return exact_attention(q, k, v, counts.repeat(block, 0).repeat(block, 1))
 
-    table = np.array([[3, 0, 2], [1, -1, -1], [-1, -1, -1], [-1, 4, 0]], np.int32)
-    cases = [
-        Case(kind, (*head(kind, 512, 640, 128), table), (128,), ROUGH, INTERPRETED)
-        for kind in ("ordinary", "high and low")
-    ]
+    def case(kind: str, keys: int, *table: list[int]) -> Case:
+        arrays = (*head(kind, 128 * len(table), keys, 128), np.array(table, np.int32))
+        return Case(kind, arrays, (128,), ROUGH, INTERPRETED)
+
+    table = [3, 0, 2], [1, -1, -1], [-1, -1, -1], [-1, 4, 0]
     mistakes: list[Mistake] = [
         *(("gap_not_skipped", {"gap": tile}) for tile in (0, -1)),
         *(("table_ignored", {"how": "in order", "gap": tile}) for tile in (None, 0)),
+        ("tile_zero_skipped", {"how": "positive"}),
     ]
+    rubric = Rubric(
+        model,
+        [case(kind, 640, *table) for kind in ("ordinary", "high and low")],
+        [case("ordinary", 512, [2, -1], [0, 3])],
+        mistakes,
+        probe=probe_weights,
+        if_unstable="overflows",
+    )
     near = np.arange(32)[:, None] + [-1, 0, 1]
     arrays = (*[shaped(32768, 128)] * 3, np.where(near < 32, near, -1).astype(np.int32))
     target = Target(arrays, (1024,), 5e-4, "Let the grid have a step for each entry of the table.")
-    rubric = Rubric(model, cases, mistakes, if_nan="not_reset", if_unstable="overflows")
-    return check_kernel(fn, rubric, target, may_skip=True)
+    totals = long_sum(128, 16, 128, 128, 128, interpret=True)
+    totals = totals.with_array(3, np.arange(16, dtype=np.int32)[None])
+    return check_kernel(fn, rubric, target, may_skip=True, long_sum=totals)

@@ -1,20 +1,32 @@
 """The exercises of lesson 11."""
 
+import dataclasses
 import functools
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
-from flashlib.checks import observing
+from flashlib.checks.accumulators import in_bf16, long_sum
 from flashlib.checks.answer import Answer, Function
-from flashlib.checks.cases import Values
-from flashlib.checks.forward_model import CAUSAL, SOFTMAX, model_forward
-from flashlib.checks.inputs import head_cases
+from flashlib.checks.cases import Case, Values
+from flashlib.checks.formulas import Formula, check_formula
+from flashlib.checks.forward_model import (
+    CAUSAL,
+    SOFTMAX,
+    model_forward,
+)
+from flashlib.checks.inputs import head_cases, plain
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.pallas_rules import Target, check_kernel, in_bf16
-from flashlib.checks.rubric import Mistake, Rubric, check_formula, check_values
-from flashlib.measure import Workload, price_version, shaped
+from flashlib.checks.on_chip import Target
+from flashlib.checks.pallas_rules import check_kernel
+from flashlib.checks.rubric import Mistake, Rubric
+from flashlib.checks.rules import check_own_work
+from flashlib.checks.values import check_values
+from flashlib.checks.weights import probe_weights
+from flashlib.measure import Workload, has_compiler, price_version, shaped
+from flashlib.measure.estimating import Source
 
 lesson = Lesson(
     "11",
@@ -41,28 +53,48 @@ RACE = Workload(2048, heads=32, is_causal=True)
     ),
     diagnoses={
         "products_miscounted": (
-            "It is out by a factor of two. There are two products, Q Kᵀ and P V, and an MXU's "
-            "128 × 128 a cycle are multiply-adds, not FLOPs."
+            "It is out by a factor of two. There are two products, Q Kᵀ and P V, and each of the "
+            "four MXUs does 128 × 128 multiply-adds a cycle, which is twice as many FLOPs."
         ),
-        "one_mxu": "It counts one MXU. A v5e has four.",
+        "one_mxu": "It is four times too large, as it would be with one MXU. A v5e has four.",
         "head_not_padded": (
-            "The head size is not rounded up. Part of an MXU costs as much as the whole."
+            "The head size is not rounded up to a multiple of 128. Part of an MXU costs as much as "
+            "the whole."
+        ),
+        "head_padded_too_far": (
+            "A head size that is a multiple of 128 already is rounded up to the next. Use "
+            "math.ceil(dim / 128)."
+        ),
+        "one_row_a_cycle": (
+            "It is 128 times too large. An MXU does 128 × 128 multiply-adds in each cycle."
         ),
     },
 )
 def check_mxu_cycles(fn: Function) -> None:
     def model(
-        queries: int, keys: int, dim: int, products: int = 2, mxus: int = 4, unit: int = 128
+        queries: int,
+        keys: int,
+        dim: int,
+        products: int = 2,
+        mxus: int = 4,
+        rows: int = 128,
+        padded: Function = lambda dim: math.ceil(dim / 128) * 128,
     ) -> float:
-        return products * queries * keys * -(-dim // unit) * unit / (mxus * 128**2)
+        return products * queries * keys * padded(dim) / (mxus * rows * 128)
 
     mistakes: list[Mistake] = [
         *(("products_miscounted", {"products": n}) for n in (1, 4)),
         ("one_mxu", {"mxus": 1}),
-        ("head_not_padded", {"unit": 1}),
+        ("one_row_a_cycle", {"rows": 1}),
+        ("head_not_padded", {"padded": lambda dim: dim}),
+        ("head_not_padded", {"padded": lambda dim: max(dim, 128)}),
+        ("head_not_padded", {"padded": lambda dim: dim // 128 * 128}),
+        ("head_padded_too_far", {"padded": lambda dim: (dim // 128 + 1) * 128}),
     ]
-    sizes = [(256, 128, 128), (1024, 1024, 128), (512, 256, 64), (1024, 512, 129)]
-    check_formula(fn, model, mistakes, *sizes)
+    examples = [(256, 128, 128), (1024, 1024, 128), (512, 256, 64), (1024, 512, 129)]
+    choices = (*[[256, 512, 768, 1024]] * 2, [64, 96, 128, 160, 192, 256, 320])
+    fails_only = {"head_not_padded": lambda queries, keys, dim: dim % 128}
+    check_formula(fn, Formula(model, mistakes, examples, choices, fails_only=fails_only))
 
 
 @lesson.exercise(
@@ -81,39 +113,63 @@ def check_mxu_cycles(fn: Function) -> None:
     ),
     diagnoses={
         "keep_unscaled": (
-            "The old state is rescaled by a difference of unscaled products. It needs the same "
-            "factor inside exp2 as the weights do."
+            "The old state is rescaled with the wrong factor inside the exponential. The maxima "
+            "are unscaled products, so their difference needs the same factor inside exp2 as the "
+            "weights do."
         ),
         "lse_units": (
-            "The logsumexp is in the wrong units. It is the maximum *scaled* score, plus the "
-            "natural log of the sum."
+            "The logsumexp is in the wrong units. It is the maximum *scaled* score, m / √d, plus "
+            "the natural log of the sum."
         ),
     },
 )
 def check_turned_attention(fn: Function) -> None:
     def model(
-        q: Values, k: Values, v: Values, block: int, keep: str = "scaled", lse: str = "natural"
+        q: Values,
+        k: Values,
+        v: Values,
+        block: int,
+        keep: Function = lambda scale: scale,
+        max_unit: Function = lambda scale: scale,
+        log_unit: float = 1,
     ) -> tuple[Values, Values]:
         scale = q.shape[1] ** -0.5
         m, total, out = np.full((len(q), 1), -np.inf), np.zeros(1), np.zeros(1)
         for j in range(0, len(k), block):
             products = q @ k[j : j + block].T
             new_max = np.maximum(m, products.max(axis=1, keepdims=True))
-            shrink = np.exp((m - new_max) * (scale if keep == "scaled" else np.log(2)))
+            shrink = np.exp((m - new_max) * keep(scale))
             p, m = np.exp((products - new_max) * scale), new_max
             total = shrink * total + p.sum(axis=1, keepdims=True)
             out = shrink * out + p @ v[j : j + block]
-        natural = m * scale + np.log(total)
-        logs = {"natural": natural, "base 2": natural / np.log(2), "raw": m + np.log(total)}
-        return out / total, logs[lse][:, 0]
+        return out / total, (m * max_unit(scale) + np.log(total) * log_unit)[:, 0]
 
-    mistakes: list[Mistake] = [
-        ("keep_unscaled", {"keep": "raw"}),
-        *(("lse_units", {"lse": units}) for units in ("raw", "base 2")),
+    ln2 = math.log(2)
+    wrong_units = [
+        lambda scale: 1,
+        lambda scale: ln2,
+        *(lambda scale, n=n: scale * ln2**n for n in (1, -1, -2)),
     ]
-    cases = head_cases(48, 160, 16, 32) + head_cases(32, 64, 36, 16, kinds=())
-    check_values(Answer(fn), Rubric(model, cases, mistakes, ("the output", "the logsumexp")))
-    observing.check_own_work(observing.observe(fn, cases[0]))
+    mistakes: list[Mistake] = [
+        *(("keep_unscaled", {"keep": unit}) for unit in wrong_units),
+        *(
+            ("lse_units", {"max_unit": of_max, "log_unit": ln2**n})
+            for of_max in (*wrong_units, lambda scale: scale)
+            for n in (0, 1, -1, -2)
+        ),
+    ]
+    rubric = Rubric(
+        model,
+        [*head_cases(48, 160, 16, 32), plain(32, 64, 36, 16)],
+        [plain(20, 40, 9, 8)],
+        mistakes,
+        ("the output", "the logsumexp"),
+        [plain(2, 4, 2, 2)],
+        one_tile=plain(8, 16, 8, 16),
+        probe=probe_weights,
+    )
+    check_values(Answer(fn), rubric)
+    check_own_work(fn, rubric.cases[0])
 
 
 def _every_head(fn: Function, *qkv: Any, interpret: bool) -> Any:
@@ -141,18 +197,25 @@ def _every_head(fn: Function, *qkv: Any, interpret: bool) -> Any:
     ),
 )
 def check_fastest_attention(fn: Function) -> str:
-    timed = head_cases(RACE.length, RACE.length, RACE.dim, kinds=(), interpret=True)
-    cases = [in_bf16(case, case.kind) for case in head_cases(512, 512, 128, interpret=True) + timed]
-    model = functools.partial(model_forward, block=128, causal=True)
-    row = price_version("flashlib", RACE, fresh=False, use_device=False, using="compiler")
-    ours = row.reading.time
+    def case(length: int) -> Case:
+        return dataclasses.replace(
+            in_bf16(plain(length, length, RACE.dim, interpret=True)), tile=128
+        )
+
+    traps = head_cases(512, 512, RACE.dim, interpret=True)[1:]
+    rubric = Rubric(
+        functools.partial(model_forward, block=128, causal=True),
+        [case(512), *map(in_bf16, traps), case(768), case(RACE.length)],
+        [case(256)],
+        CAUSAL + SOFTMAX,
+        probe=probe_weights,
+    )
+    # Like is raced against like, so most of the trace's error is on both sides.
+    source: Source = "compiler" if has_compiler() else "trace"
+    ours = price_version("flashlib", RACE, fresh=False, use_device=False, using=source).reading.time
+    assert ours, "flashlib.attention is priced by every source"
     advice = "The target is flashlib.attention's time. measure.units_in_use shows what is idle."
     arrays = (shaped(RACE.heads, RACE.length, RACE.dim),) * 3
-    target = Target(arrays, (), ours.value if ours else None, advice, wrap=_every_head)
-    rubric = Rubric(model, cases, CAUSAL + SOFTMAX, if_nan="not_reset", tries_all_pairs=False)
-    found = check_kernel(fn, rubric, target, may_skip=True)
-    return (
-        f"{found}; ours takes {ours}"
-        if ours
-        else f"{found}; ours is not priced, so there was no race"
-    )
+    target = Target(arrays, (), ours.value, advice, wrap=_every_head, time_doubt=0.1)
+    totals = long_sum(RACE.length, RACE.length // 128, 128, RACE.dim, interpret=True)
+    return f"{check_kernel(fn, rubric, target, may_skip=True, long_sum=totals)}; ours takes {ours}"

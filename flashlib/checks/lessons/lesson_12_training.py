@@ -1,14 +1,21 @@
 """The exercises of lesson 12. None of their checks needs Flax."""
 
+import dataclasses
+from typing import Any
+
 import numpy as np
 
-from flashlib.checks import observing
+from flashlib.checks import observing, provenance
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import EXACT, ROUGH, Case, Values
+from flashlib.checks.formulas import Formula, check_formula
+from flashlib.checks.forward_model import CAUSAL, Recipe, visible
 from flashlib.checks.inputs import head, normal
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.rubric import Mistake, Rubric, check_formula, check_values
-from flashlib.checks.verdict import Diagnosis
+from flashlib.checks.rubric import Mistake, Rubric
+from flashlib.checks.rules import check_memory
+from flashlib.checks.values import check_values
+from flashlib.checks.verdict import Diagnosis, given
 from flashlib.reference import exact_attention, exact_logsumexp
 
 lesson = Lesson("12", imports=("from flashlib.naive import scores",))
@@ -31,25 +38,47 @@ lesson = Lesson("12", imports=("from flashlib.naive import scores",))
     ),
     diagnoses={
         "share_doubled": (
-            "Attention counts double. With a causal mask the average query sees half the keys, "
-            "and each weight of a dense layer takes 2 FLOPs."
+            "Attention counts double, beside the dense layers. With a causal mask the average "
+            "query sees half the keys, and each weight of a dense layer takes 2 FLOPs."
         ),
-        "dense_miscounted": "A dense layer is missing. There are four: qkv, out, up and down.",
+        "dense_miscounted": (
+            "The dense layers are miscounted, beside attention. There are four: qkv, out, up and "
+            "down, with 3, 1, 4 and 4 times width² weights, at 2 FLOPs each."
+        ),
         "not_of_the_whole": (
             "It divides by the dense layers' FLOPs alone. The whole includes attention's."
+        ),
+        "share_halved": (
+            "Attention counts half, beside the dense layers. It has two products, at 2 FLOPs a "
+            "multiply-add, and only the mask halves that."
+        ),
+        "tokens_mixed": (
+            "One part is counted for a single token, and the other for the whole sequence. Count "
+            "both the same way."
         ),
     },
 )
 def check_attention_share(fn: Function) -> None:
-    def model(length: int, width: int, pairs: int = 2, dense: int = 24, whole: int = 1) -> float:
-        return pairs * length / (whole * pairs * length + dense * width)
+    def model(
+        length: int,
+        width: int,
+        pairs: int = 2,
+        dense: int = 24,
+        power: int = 1,
+        share: Function = lambda attention, dense: attention / (attention + dense),
+    ) -> float:
+        return share(pairs * length**power, dense * width)
 
     mistakes: list[Mistake] = [
         ("share_doubled", {"pairs": 4}),
-        *(("dense_miscounted", {"dense": n}) for n in (8, 16, 22)),
-        ("not_of_the_whole", {"whole": 0}),
+        ("share_halved", {"pairs": 1}),
+        *(("dense_miscounted", {"dense": n}) for n in range(2, 42, 2) if n not in (12, 24)),
+        ("not_of_the_whole", {"share": lambda attention, dense: attention / dense}),
+        ("not_of_the_whole", {"share": lambda attention, dense: min(attention / dense, 1)}),
+        *(("tokens_mixed", {"power": n}) for n in (0, 2)),
     ]
-    check_formula(fn, model, mistakes, (12, 1), (1024, 768), (32768, 512))
+    choices = ([128, 1000, 1024, 4096, 32768], [64, 256, 768, 4096])
+    check_formula(fn, Formula(model, mistakes, [(12, 1), (1024, 768)], choices, tolerance=1e-6))
 
 
 @lesson.exercise(
@@ -67,12 +96,33 @@ def check_attention_share(fn: Function) -> None:
     ),
     diagnoses={
         "heads_mixed": (
-            "The columns are split into heads first, and then into Q, K and V. It is the other "
-            "way round: the first third is all of Q."
+            "The columns are split into heads first, and then into Q, K and V. It is the other way "
+            "round: the first third is all of Q."
         ),
         "square_built": (
             "The values are right, but it builds an array of shape {shape}, which grows as N². "
-            "Give flashlib.attention the ids, and not a mask."
+            "Give flashlib.attention the ids, and not a mask or a bias."
+        ),
+        "tokens_scrambled": (
+            "A reshape mixes the tokens with the heads, or with Q, K and V. A reshape never moves "
+            "an axis: split only the last one, and join only the last two."
+        ),
+        "heads_interleaved": (
+            "The heads' columns are interleaved. Each head is a run of d columns, on the way in "
+            "and on the way out."
+        ),
+        "one_head": "The columns are not split into `heads` heads of width / heads each.",
+        "scaled_again": (
+            "The scores have the wrong scale. flashlib.attention divides by √d itself, with d the "
+            "size of one head."
+        ),
+        "attention_refuses": (
+            "flashlib.attention refuses its arguments. It takes q, k and v as (tokens, heads, d), "
+            "and segment_ids with one id for each token; a batch axis goes on all of them or on "
+            "none."
+        ),
+        "attention_not_used": (
+            "The values are right, but it does not call flashlib.attention, as the exercise asks."
         ),
     },
 )
@@ -84,12 +134,17 @@ def check_packed_layer(fn: Function) -> None:
         heads: int,
         leaks: bool = False,
         causal: bool = True,
-        by_head: bool = False,
+        split: str = "nphd",  # the axes that the projection is taken to have; p is Q, K or V
+        join: str = "nhd",
+        count: Function = lambda heads, width: heads,
+        scale: Function = lambda d, width: 1,
     ) -> Values:
-        shape = (len(x), heads, 3, -1) if by_head else (len(x), 3, heads, -1)
-        qkv = (x @ w_qkv).reshape(shape).transpose((1, 2, 0, 3) if by_head else (2, 1, 0, 3))
-        seen = ((ids[:, None] == ids) | leaks) & (np.tri(len(x), dtype=bool) | (not causal))
-        return np.concatenate([exact_attention(q, k, v, seen) for q, k, v in qkv], axis=1)
+        (length, width), heads = x.shape, count(heads, x.shape[1])
+        sizes = {"n": length, "p": 3, "h": heads, "d": width // heads}
+        qkv = np.einsum(f"{split}->phnd", (x @ w_qkv).reshape([sizes[axis] for axis in split]))
+        seen = ((ids[:, None] == ids) | leaks) & (np.tri(length, dtype=bool) | (not causal))
+        out = exact_attention(qkv[0] * scale(sizes["d"], width), qkv[1], qkv[2], seen)
+        return np.einsum(f"hnd->{join}", out).reshape(x.shape)
 
     def case(length: int, width: int, heads: int) -> Case:
         x, w_qkv = normal((length, width), (width, 3 * width))
@@ -99,12 +154,32 @@ def check_packed_layer(fn: Function) -> None:
     mistakes: list[Mistake] = [
         ("documents_leak", {"leaks": True}),
         ("no_mask", {"causal": False}),
-        ("heads_mixed", {"by_head": True}),
+        ("heads_mixed", {"split": "nhpd"}),
+        ("heads_mixed", {"split": "nhdp"}),
+        *(("tokens_scrambled", {"split": axes}) for axes in ("pnhd", "phnd")),
+        ("tokens_scrambled", {"join": "hnd"}),
+        ("heads_interleaved", {"split": "npdh"}),
+        ("heads_interleaved", {"join": "ndh"}),
+        ("one_head", {"count": lambda heads, width: 1}),
+        ("one_head", {"count": lambda heads, width: width // heads}),
+        ("scaled_again", {"scale": lambda d, width: d**-0.5}),
+        ("scaled_again", {"scale": lambda d, width: (d / width) ** 0.5}),
     ]
     long = case(600, 16, 2)
-    check_values(Answer(fn), Rubric(model, [case(20, 12, 3), long], mistakes))
-    if squares := [shape for shape in observing.observe(fn, long).shapes if shape.count(600) > 1]:
-        raise Diagnosis("square_built", shape=min(squares))
+    try:
+        check_values(
+            Answer(fn), Rubric(model, [case(20, 12, 3), long], [case(15, 20, 4)], mistakes)
+        )
+    except Diagnosis as found:
+        if found.mistakes == ("raises",) and "flashlib.attention(" in found.more:
+            found.mistakes = ("attention_refuses",)
+        raise
+    with given(long):
+        observation = observing.observe(fn, long)
+        if squares := [shape for shape in observation.shapes if shape.count(600) > 1]:
+            raise Diagnosis("square_built", shape=min(squares))
+        if provenance.ready_made(observation.calls, frozenset()) != "flashlib.attention":
+            raise Diagnosis("attention_not_used")
 
 
 @lesson.exercise(
@@ -129,23 +204,43 @@ def check_packed_layer(fn: Function) -> None:
         "summed_over_keys": (
             "It sums each query's weights, which always gives 1. Sum over the queries."
         ),
+        "queries_overwritten": (
+            "Only one tile of queries counts toward each key. Add up the shares of all of them."
+        ),
+        "softmax_of_a_piece": (
+            "The weights come from a softmax of each piece by itself. They need the whole row's "
+            "logsumexp: P = exp(S - lse)."
+        ),
     },
 )
 def check_attention_received(fn: Function) -> None:
-    def weights(q: Values, k: Values, lse: Values, scaled: bool = True) -> Values:
-        return np.exp(q @ k.T * (q.shape[1] ** -0.5 if scaled else 1) - lse)
-
     def model(
         q: Values,
         k: Values,
         lse: Values,
-        _block: int,
-        ahead: int = 0,
+        block: int,
         axis: int = 0,
         scaled: bool = True,
-        lse_shape: tuple[int, int] = (-1, 1),
+        shift: str = "by query",
+        rows: slice = slice(None),
+        **mask: Any,
     ) -> Values:
-        return np.tril(weights(q, k, lse.reshape(lse_shape), scaled), ahead).sum(axis)
+        places = np.arange(len(q))
+        seen = visible(
+            dataclasses.replace(Recipe(causal=True), **mask), places, places, block, None, 0
+        )
+        s = q @ k.T * (q.shape[1] ** -0.5 if scaled else 1)
+        s = np.where(seen, s, mask.get("hidden_score", -np.inf))
+        pieces = np.logaddexp.reduce(s.reshape(len(q), -1, block), axis=2)
+        shifts = {
+            "by query": lse[:, None],
+            "by key": lse,
+            "across each tile": lse[places[:, None] // block * block + places % block],
+            "by piece": np.where(np.isinf(pieces), 0, pieces).repeat(block, axis=1),
+            "none": 0,
+        }
+        p = np.exp(s - shifts[shift])
+        return p.reshape(-1, block, len(k))[rows].sum((0, 1)) if axis == 0 else p.sum(1)
 
     def case(kind: str, length: int, dim: int, block: int) -> Case:
         q, k, _ = head(kind, length, length, dim)
@@ -155,15 +250,24 @@ def check_attention_received(fn: Function) -> None:
         return Case(kind, (q, k, lse), (block,), EXACT if kind == "ordinary" else ROUGH)
 
     mistakes: list[Mistake] = [
-        ("no_mask", {"ahead": 10**6}),
+        *(mistake for mistake in CAUSAL if mistake[0] != "mask_after_softmax"),
         ("summed_over_keys", {"axis": 1}),
         ("no_scale", {"scaled": False}),
-        ("lse_axis", {"lse_shape": (1, -1)}),
-        *(("mask_off_by_one", {"ahead": n}) for n in (1, -1)),
+        *(("lse_axis", {"shift": how}) for how in ("by key", "across each tile")),
+        ("softmax_of_a_piece", {"shift": "by piece"}),
+        ("lse_unused", {"shift": "none"}),
+        ("queries_overwritten", {"rows": slice(-1, None)}),
     ]
     cases = [case(kind, 96, 16, 32) for kind in ("ordinary", "high and low", "hidden")]
-    cases.append(case("ordinary", 32, 4, 8))
-    traps = {"hidden": "weights_times_mask"}
-    rubric = Rubric(model, cases, mistakes, if_unstable="overflows", traps=traps)
+    rubric = Rubric(
+        model,
+        [*cases, case("ordinary", 32, 4, 8)],
+        [case("ordinary", 48, 9, 12)],
+        mistakes,
+        small_cases=[case("ordinary", 4, 2, 2)],
+        one_tile=case("ordinary", 8, 4, 8),
+        if_unstable="overflows",
+        traps={"hidden": "weights_times_mask"},
+    )
     check_values(Answer(fn), rubric)
-    observing.check_memory(fn, case("ordinary", 512, 2, 32))
+    check_memory(fn, lambda scale: case("ordinary", 256 * scale, 2, 32))

@@ -1,21 +1,28 @@
 """The exercises of lesson 13. vmap stands in for the chips, so one device is enough."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import jax
 import numpy as np
 
+from flashlib.checks.accumulators import check_totals, level_backward, long_sum
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import EXACT, ROUGH, Case, Values
 from flashlib.checks.errors import explain
+from flashlib.checks.formulas import Formula, check_formula
 from flashlib.checks.inputs import head
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.rubric import Mistake, Rubric, check_formula, check_values
-from flashlib.checks.verdict import Diagnosis
+from flashlib.checks.rubric import Mistake, Rubric
+from flashlib.checks.values import check_values
+from flashlib.checks.verdict import Diagnosis, given
+from flashlib.checks.weights import probe_weights
 from flashlib.measure.jaxprs.equations import equations
-from flashlib.reference import exact_attention, exact_logsumexp
+from flashlib.reference import exact_attention, exact_logsumexp, exact_softmax
 
 lesson = Lesson(
     "13",
@@ -26,6 +33,8 @@ lesson = Lesson(
 )
 
 OF_A_RING = {
+    "four_chips_only": "It is right for four chips, and not for others. Ask lax.axis_size.",
+    "eight_chips_only": "It is right for eight chips, and not for others. Ask lax.axis_size.",
     "not_a_ring": (
         "The values are right, but it uses `{operation}`. Let each chip talk only to its "
         "neighbour, with lax.ppermute."
@@ -51,14 +60,22 @@ COLLECTING = ("all_gather", "all_to_all", "psum", "reduce_scatter")
     ),
     diagnoses={
         "sharing_forgotten": (
-            "The heads are miscounted. The arithmetic grows with the query heads, and the "
-            "transfer with the key heads."
+            "The heads are miscounted. The arithmetic grows with the query heads, and the transfer "
+            "with the key heads."
         ),
         "step_miscounted": (
-            "One step is miscounted. It has two products, at 2 FLOPs a multiply-add, and sends "
-            "two arrays, at 2 bytes a number."
+            "One step is miscounted, by a factor of two or four. It has two products, at 2 FLOPs a "
+            "multiply-add, and sends two arrays, at 2 bytes a number."
         ),
         "not_rounded_up": "The result is not rounded up to a whole number.",
+        "one_too_many": (
+            "It is one too many when the two times are just equal. Equal is enough, so use "
+            "math.ceil."
+        ),
+        "rounded_too_soon": (
+            "It rounds peak / link, or the size of the group, before the rest is worked out. Round "
+            "once, at the end."
+        ),
     },
 )
 def check_fewest_queries(fn: Function) -> None:
@@ -67,30 +84,47 @@ def check_fewest_queries(fn: Function) -> None:
         link: int,
         heads: int,
         key_heads: int,
-        power: int = 1,
-        factor: float = 1,
+        sharing: Function = Fraction,
+        factor: Fraction | int = 1,
         rounding: Function = math.ceil,
+        ridge: Function = Fraction,
     ) -> float:
-        return rounding(factor * peak / link * (key_heads / heads) ** power)
+        return rounding(factor * ridge(peak, link) * sharing(key_heads, heads))
 
     mistakes: list[Mistake] = [
-        *(("sharing_forgotten", {"power": n}) for n in (0, -1)),
-        *(("step_miscounted", {"factor": n}) for n in (0.5, 2, 0.25)),
-        *(("not_rounded_up", {"rounding": how}) for how in (math.floor, float)),
+        ("sharing_forgotten", {"sharing": lambda key_heads, heads: 1}),
+        ("sharing_forgotten", {"sharing": lambda key_heads, heads: Fraction(heads, key_heads)}),
+        ("sharing_forgotten", {"sharing": lambda key_heads, heads: Fraction(1, heads)}),
+        ("sharing_forgotten", {"sharing": lambda key_heads, heads: key_heads}),
+        *(("step_miscounted", {"factor": Fraction(2) ** n}) for n in (-1, 1, -2, 2)),
+        *(("not_rounded_up", {"rounding": how}) for how in (math.floor, round, float)),
+        ("one_too_many", {"rounding": lambda n: math.floor(n) + 1}),
+        ("rounded_too_soon", {"ridge": lambda peak, link: peak // link}),
+        ("rounded_too_soon", {"sharing": lambda key_heads, heads: key_heads // heads}),
     ]
     v5e = (197 * 10**12, 45 * 10**9)
-    check_formula(fn, model, mistakes, (64, 4, 2, 2), (*v5e, 8, 8), (*v5e, 32, 8))
+    examples = [(64, 4, 2, 2), (66, 4, 2, 2), (*v5e, 8, 8), (*v5e, 32, 8)]
+    peaks = [n * 10**12 for n in (123, 197, 275, 920)]
+    choices = (peaks, [n * 10**9 for n in (45, 70, 90)], [8, 16, 32, 64], [1, 2, 4, 8])
+    check_formula(fn, Formula(model, mistakes, examples, choices))
 
 
-def _check_ring(fn: Function, rubric: Rubric) -> None:
-    def on_every_chip(*arguments: Any) -> Any:
-        *arrays, chips = arguments
-        shards = [x.reshape(chips, -1, *x.shape[1:]) for x in arrays]
-        out = jax.vmap(fn, axis_name="chip")(*shards)
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), out)
+def _on_every_chip(fn: Function, *arguments: Any) -> Any:
+    *arrays, chips = arguments
+    shards = [x.reshape(chips, -1, *x.shape[1:]) for x in arrays]
+    out = jax.vmap(fn, axis_name="chip")(*shards)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), out)
 
-    check_values(Answer(on_every_chip), rubric)
-    shards = [x[: len(x) // 4] for x in rubric.cases[0].arrays]
+
+def _check_ring(fn: Function, rubric: Rubric, totals: Case) -> None:
+    whole = functools.partial(_on_every_chip, fn)
+    check_values(Answer(whole), rubric)
+    check_totals(Answer(whole), rubric, totals, may_refuse=True)
+    with given("a ring of 4 chips"):
+        _check_messages(fn, [x[: len(x) // 4] for x in rubric.cases[0].arrays])
+
+
+def _check_messages(fn: Function, shards: Sequence[Values]) -> None:
     try:
         jaxpr = jax.make_jaxpr(fn, axis_env=[("chip", 4)])(*shards).jaxpr
     except Exception as error:
@@ -104,13 +138,24 @@ def _check_ring(fn: Function, rubric: Rubric) -> None:
                 raise Diagnosis("not_a_neighbour", source=source, target=target)
 
 
-def _cases(arrange: Callable[..., Sequence[Values]], keys: int) -> list[Case]:
-    """The last setting is the number of chips."""
-    rings = [("ordinary", 4, EXACT), ("ordinary", 3, EXACT), ("high and low", 4, ROUGH)]
-    return [
-        Case(kind, tuple(arrange(*head(kind, 24, keys, 4 * chips))), (chips,), tolerance)
-        for kind, chips, tolerance in rings
-    ]
+def _rubric(
+    model: Function,
+    mistakes: list[Mistake],
+    arrange: Callable[..., Sequence[Values]],
+    names: tuple[str, ...],
+    keys_each: int,
+    **options: Any,
+) -> Rubric:
+    """The arrays are those of all the chips together, and the last setting is their number."""
+
+    def case(chips: int, kind: str = "ordinary") -> Case:
+        arrays = tuple(arrange(*head(kind, 6 * chips, keys_each * chips, 4 * chips)))
+        tolerance = EXACT if kind == "ordinary" else ROUGH
+        return Case(kind, arrays, (chips,), tolerance, names=(*names, "chips"), tile=keys_each)
+
+    cases = [case(4), case(3), case(4, "high and low")]
+    easier = {"four_chips_only": case(4), "eight_chips_only": case(8)}
+    return Rubric(model, cases, [case(5)], mistakes, easier_cases=easier, **options)
 
 
 @lesson.exercise(
@@ -134,35 +179,68 @@ def _cases(arrange: Callable[..., Sequence[Values]], keys: int) -> list[Case]:
     diagnoses=OF_A_RING
     | {
         "source_reversed": (
-            "The mask takes the keys to come from the wrong side. They move to chip c + 1, so "
+            "The mask takes the keys to come from the wrong side. If they move to chip c + 1, then "
             "after s steps a chip holds those of chip c - s."
         ),
         "shards_missed": (
-            "Some chips' keys are never seen. Pass K and V on after each step, and take as many "
-            "steps as there are chips."
+            "Some chips' keys are never seen. Pass K and V on after each step, keep what "
+            "lax.ppermute returns, and take as many steps as there are chips."
         ),
+        "source_not_wrapped": (
+            "The chip that a shard came from is not wrapped round the ring, so later shards get "
+            "negative positions and are seen in full. Take it modulo the number of chips."
+        ),
+        "source_one_step_out": (
+            "The mask is one step out of time with the shards. At step 0 a chip holds its own, so "
+            "attend first and pass them on afterwards."
+        ),
+        "values_stay": "The keys go round, but the values stay. Pass K and V on together.",
     },
 )
 def check_causal_ring(fn: Function) -> None:
     def model(
-        q: Values, k: Values, v: Values, chips: int, source: int = -1, ahead: int = 0, laps: int = 0
+        q: Values,
+        k: Values,
+        v: Values,
+        chips: int,
+        source: Function = lambda chip, step, chips: (chip - step) % chips,
+        moves: str = "kv",
+        steps: Function = lambda chips: chips,
+        ahead: int = 0,
+        unit: int = 0,
     ) -> Values:
-        size, seen = len(q) // chips, np.zeros((len(q), len(k)))
+        size, out = len(q) // chips, []
         place = np.arange(size)
-        for chip, step in np.ndindex(chips, laps % chips or chips):
-            held, believed = (chip - step) % chips, (chip + source * step) % chips
-            is_seen = believed * size + place <= (chip * size + place)[:, None] + ahead
-            seen[chip * size : (chip + 1) * size, held * size : (held + 1) * size] = is_seen
-        return exact_attention(q, k, v, seen)
+        for chip in range(chips):
+            step = np.arange(steps(chips))[:, None]
+            keys, values = (
+                ((chip - step * (x in moves)) % chips * size + place).ravel() for x in "kv"
+            )
+            believed = (source(chip, step, chips) * (unit or size) + place).ravel()
+            seen = believed <= (chip * (unit or size) + place)[:, None] + ahead
+            out.append(exact_attention(q[chip * size + place], k[keys], v[values], seen))
+        return np.concatenate(out)
 
     mistakes: list[Mistake] = [
-        ("source_reversed", {"source": 1}),
-        ("mask_in_tile_coordinates", {"source": 0}),
-        *(("shards_missed", {"laps": n}) for n in (1, -1)),
+        ("source_reversed", {"source": lambda chip, step, chips: (chip + step) % chips}),
+        ("mask_in_tile_coordinates", {"source": lambda chip, step, chips: chip + 0 * step}),
+        ("source_not_wrapped", {"source": lambda chip, step, chips: chip - step}),
+        ("source_one_step_out", {"source": lambda chip, step, chips: (chip - step + 1) % chips}),
+        ("shards_missed", {"steps": lambda chips: chips - 1}),
+        ("shards_missed", {"steps": lambda chips: 1}),
+        ("shards_missed", {"moves": ""}),
+        ("values_stay", {"moves": "k"}),
+        ("mask_start_in_tiles", {"unit": 1}),
         *(("mask_off_by_one", {"ahead": n}) for n in (1, -1)),
         ("no_mask", {"ahead": 10**6}),
     ]
-    _check_ring(fn, Rubric(model, _cases(lambda *qkv: qkv, 24), mistakes, if_nan="empty_state"))
+    names = ("q", "k", "v")
+    rubric = _rubric(
+        model, mistakes, lambda *qkv: qkv, names, 6, probe=probe_weights, has_empty_rows=True
+    )
+    _check_ring(
+        fn, rubric, dataclasses.replace(long_sum(32, 16, 2, 4, 16), names=(*names, "chips"))
+    )
 
 
 @lesson.exercise(
@@ -185,29 +263,68 @@ def check_causal_ring(fn: Function) -> None:
     diagnoses=OF_A_RING
     | {
         "not_home": (
-            "Each dV ends one chip away from its keys. It must make exactly as many passes as "
-            "there are chips, counted from its first share."
+            "Each dV is right, but ends on another chip than its keys. It must make exactly as "
+            "many passes as there are chips, counted from its first share."
         ),
         "sum_stays": (
-            "The sum stays on its chip, and so adds up shares that belong to different keys. "
-            "Pass it on with K."
+            "The sum stays on its chip, and so adds up shares that belong to different keys. Pass "
+            "it on with K."
+        ),
+        "keys_stay": (
+            "The keys stay on their chip, so every share is of the wrong keys or the wrong "
+            "queries. Pass K on with the sum."
+        ),
+        "out_of_step": (
+            "The sum and the keys do not travel together, so shares of different keys are added "
+            "up. Pass both the same way, at the same moment."
+        ),
+        "share_missing": (
+            "A chip's share is missing from each dV. Every one of the chips must add to it."
+        ),
+        "own_queries_only": (
+            "Each dV has only the share of its own chip's queries. The queries of every chip add "
+            "to it."
         ),
     },
 )
 def check_ring_dv(fn: Function) -> None:
     def model(
-        q: Values, k: Values, lse: Values, d_out: Values, chips: int, off: int = 0, moves: int = 1
+        q: Values,
+        k: Values,
+        lse: Values,
+        d_out: Values,
+        chips: int,
+        k_moves: int = 1,
+        dv_moves: int = 1,
+        off: int = 0,
+        steps: Function = lambda chips: chips,
+        keep: int = 1,
+        scaled: bool = True,
+        per_shard: bool = False,
     ) -> Values:
-        p = np.exp(q @ k.T * q.shape[1] ** -0.5 - lse[:, None])
-        blocks = p.reshape(chips, len(q) // chips, chips, -1)
-        shares = np.einsum("cqsk,cqe->cske", blocks, d_out.reshape(chips, -1, d_out.shape[1]))
-        return np.roll(shares.sum(axis=1 - moves), off, axis=0).reshape(len(k), -1)
+        q, k, lse, d_out = (x.reshape(chips, len(x) // chips, -1) for x in (q, k, lse, d_out))
+        dv = np.zeros_like(k)
+        for _ in range(steps(chips)):
+            s = q @ k.mT * (q.shape[-1] ** -0.5 if scaled else 1)
+            p = exact_softmax(s) if per_shard else np.exp(s - lse)
+            k, dv = np.roll(k, k_moves, 0), np.roll(keep * dv + p.mT @ d_out, dv_moves, 0)
+        return np.roll(dv, off, 0).reshape(-1, dv.shape[-1])
 
     def arrange(q: Values, k: Values, v: Values) -> Sequence[Values]:
         return q, k, exact_logsumexp(q, k).astype("float32"), v[: len(q)]
 
     mistakes: list[Mistake] = [
         *(("not_home", {"off": n}) for n in (1, -1)),
-        ("sum_stays", {"moves": 0}),
+        ("sum_stays", {"dv_moves": 0}),
+        ("keys_stay", {"k_moves": 0}),
+        ("out_of_step", {"dv_moves": -1}),
+        *(("share_missing", {"steps": lambda chips: chips - 1, "off": n}) for n in (0, 1)),
+        ("own_queries_only", {"steps": lambda chips: 1, "dv_moves": 0}),
+        ("dv_overwritten", {"keep": 0}),
+        ("no_scale", {"scaled": False}),
+        ("backward_softmax_per_tile", {"per_shard": True}),
     ]
-    _check_ring(fn, Rubric(model, _cases(arrange, 36), mistakes, ("dv",), if_unstable="overflows"))
+    names = ("q", "k", "lse", "d_out")
+    rubric = _rubric(model, mistakes, arrange, names, 9, outputs=("dv",), if_unstable="overflows")
+    level = level_backward(16, 16, 2, 1)
+    _check_ring(fn, rubric, Case("long sum", level, (16,), 2 * ROUGH, names=(*names, "chips")))

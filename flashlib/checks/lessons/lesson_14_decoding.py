@@ -1,19 +1,25 @@
 """The exercises of lesson 14."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from flashlib.checks import observing
+from flashlib.checks.accumulators import in_bf16, long_sum
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import EXACT, ROUGH, Case, Values
+from flashlib.checks.formulas import Formula, check_formula
 from flashlib.checks.inputs import head, normal
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.pallas_rules import INTERPRETED, Target, check_kernel
-from flashlib.checks.rubric import Mistake, Rubric, check_formula, check_values
+from flashlib.checks.on_chip import Target
+from flashlib.checks.pallas_rules import INTERPRETED, check_kernel
+from flashlib.checks.rubric import Mistake, Rubric, outcome_of
+from flashlib.checks.rules import check_own_work
+from flashlib.checks.values import check_values
+from flashlib.checks.verdict import Diagnosis
 from flashlib.measure import shaped
-from flashlib.reference import exact_attention
+from flashlib.reference import exact_attention, exact_softmax
 
 lesson = Lesson(
     "14",
@@ -29,8 +35,8 @@ lesson = Lesson(
 OF_A_CACHE = {
     "unfilled_seen": "Keys beyond the filled part get some weight. Mask them.",
     "stale_values": (
-        "A NaN in the unfilled part reaches the output. A weight of 0 times NaN is NaN, so "
-        "replace those values with zeros too."
+        "A NaN in the unfilled part reaches the output. Adding to NaN, or multiplying it by 0, "
+        "leaves NaN. So use jnp.where, both to hide those scores and to zero those values."
     ),
 }
 
@@ -47,7 +53,12 @@ OF_A_CACHE = {
         "weights_not_shared": (
             "The weights are counted for every sequence. One read of them serves the whole batch."
         ),
-        "values_forgotten": "Only one array of the cache is counted. It holds K and V.",
+        "values_forgotten": (
+            "The cache is counted at half its size. It holds both K and V, at 2 bytes a number."
+        ),
+        "one_cache": "It counts one sequence's cache. Each sequence of the batch has its own.",
+        "one_layer": "It counts one layer's cache. Each layer has its own.",
+        "numbers_counted": "It counts numbers, and not bytes. Each is bf16, 2 bytes.",
     },
 )
 def check_step_bytes(fn: Function) -> None:
@@ -61,16 +72,27 @@ def check_step_bytes(fn: Function) -> None:
         size: int = 2,
         arrays: int = 2,
         shared: bool = True,
+        each_sequence: bool = True,
+        each_layer: bool = True,
     ) -> int:
-        cache = arrays * batch * fill * layers * key_heads * dim
+        copies = (batch if each_sequence else 1) * (layers if each_layer else 1)
+        cache = arrays * copies * fill * key_heads * dim
         return size * (parameters * (1 if shared else batch) + cache)
 
     mistakes: list[Mistake] = [
         ("weights_not_shared", {"shared": False}),
         ("values_forgotten", {"arrays": 1}),
-        *(("bytes_per_number", {"size": size}) for size in (1, 4)),
+        ("numbers_counted", {"size": 1}),
+        ("one_cache", {"each_sequence": False}),
+        ("one_layer", {"each_layer": False}),
     ]
-    check_formula(fn, model, mistakes, (100, 3, 5, 7, 11, 13), (3 * 10**9, 8, 8192, 28, 8, 128))
+    terms = {
+        "the parameters (2 bytes each)": lambda parameters, *_: 2 * parameters,
+        "the caches (K and V, 2 bytes a number)": lambda _, *sizes: 4 * math.prod(sizes),
+    }
+    examples = [(100, 3, 5, 7, 11, 13), (3 * 10**9, 8, 8192, 28, 8, 128)]
+    choices = ([10**3, 10**4, 10**5], [1, 2, 3], [5, 16, 30], [2, 7], [1, 4, 8], [8, 64])
+    check_formula(fn, Formula(model, mistakes, examples, choices, terms=terms))
 
 
 @lesson.exercise(
@@ -96,6 +118,17 @@ def check_step_bytes(fn: Function) -> None:
             "The new token is written to the wrong place. With `fill` tokens there already, the "
             "first free one is `fill`."
         ),
+        "own_value_zeroed": (
+            "The new token's value is wiped out with the unfilled slots. After the write, slot "
+            "`fill` is a filled one."
+        ),
+        "caches_not_returned": (
+            "The caches come back without the new token. x.at[i].set(y) returns a new array, and "
+            "that is the one to return."
+        ),
+        "attends_before_write": (
+            "It attends to the caches as they were before the new token was written."
+        ),
     },
 )
 def check_cached_step(fn: Function) -> None:
@@ -108,12 +141,21 @@ def check_cached_step(fn: Function) -> None:
         fill: Values,
         more: int = 1,
         late: int = 0,
+        own_value: int = 1,
+        reads_old: bool = False,
+        returns_old: bool = False,
+        hidden_score: float = -np.inf,
     ) -> tuple[Values, Values, Values]:
-        k_cache, v_cache, n = k_cache.copy(), v_cache.copy(), int(fill)
-        k_cache[n + late], v_cache[n + late] = k, v
-        out = exact_attention(q, k_cache[: n + more], v_cache[: n + more])
+        old, n = (k_cache.copy(), v_cache.copy()), int(fill)
+        new = (k_cache.copy(), v_cache.copy())
+        new[0][n + late], new[1][n + late] = k, v
+        keys, values = (np.nan_to_num(x) for x in (old if reads_old else new))
+        values[n] *= own_value
+        is_seen = np.arange(len(keys)) < n + more
+        s = np.where(is_seen, q @ keys.T * q.shape[1] ** -0.5, hidden_score)
+        k_cache, v_cache = old if returns_old else new
         k_cache[n + 1 :] = v_cache[n + 1 :] = 0
-        return out, k_cache, v_cache
+        return exact_softmax(s) @ (values * is_seen[:, None]), k_cache, v_cache
 
     def with_unfilled_slots_zeroed(*arrays: Any) -> Any:
         """An answer may leave anything in them."""
@@ -134,12 +176,16 @@ def check_cached_step(fn: Function) -> None:
         ("own_token_unseen", {"more": 0}),
         *(("unfilled_seen", {"more": n}) for n in (2, 10**6)),
         *(("wrong_slot", {"late": n}) for n in (1, -1)),
+        ("own_value_zeroed", {"own_value": 0}),
+        ("caches_not_returned", {"returns_old": True}),
+        ("attends_before_write", {"reads_old": True}),
+        ("mask_with_zero", {"hidden_score": 0}),
     ]
     cases = [case("ordinary", 9), case("ordinary", 2, 4), case("stale", 9), case("high", 9)]
-    outputs = ("the output", "k_cache", "v_cache")
-    rubric = Rubric(model, cases, mistakes, outputs, traps={"stale": "stale_values"})
+    outputs, traps = ("the output", "k_cache", "v_cache"), {"stale": "stale_values"}
+    rubric = Rubric(model, cases, [case("ordinary", 17, 8)], mistakes, outputs, traps=traps)
     check_values(Answer(with_unfilled_slots_zeroed), rubric)
-    observing.check_own_work(observing.observe(fn, cases[0]))
+    check_own_work(fn, cases[0])
 
 
 @lesson.exercise(
@@ -156,7 +202,31 @@ def check_cached_step(fn: Function) -> None:
             "    return table[b, jnp.minimum(j, (fills[b] - 1) // size)], 0, 0"
         ),
     ),
-    diagnoses=OF_A_CACHE,
+    diagnoses=OF_A_CACHE
+    | {
+        "last_key_missed": (
+            "Each sequence's last key is hidden. A fill counts the new token, so the keys below it "
+            "are all visible."
+        ),
+        "last_page_dropped": (
+            "A last page that is partly filled is dropped. Round the number of pages up."
+        ),
+        "mask_in_page_coordinates": (
+            "The mask compares a key's place in its page with the fill. Add the tokens of the "
+            "sequence's earlier pages."
+        ),
+        "fill_of_another": "Every sequence is given the same fill. Each has its own, fills[b].",
+        "wrong_pages": (
+            "Sequence {b}, with a fill of {fill}, takes in the wrong pages. With equal scores "
+            "their shares are {got}, where {wanted} is right. Check the lookup in the index map, "
+            "and the test that skips pages."
+        ),
+        "page_masked_wrongly": (
+            "Sequence {b}, with a fill of {fill}, takes in the right pages but the wrong number of "
+            "keys from them. With equal scores their shares are {got}, where {wanted} is right. "
+            "Check the mask, and that no page is taken twice."
+        ),
+    },
 )
 def check_paged_attention(fn: Function) -> str:
     def model(
@@ -165,42 +235,90 @@ def check_paged_attention(fn: Function) -> str:
         v: Values,
         table: Values,
         fills: Values,
-        more: Any = 0,
+        seen: Function = lambda places, fills, b, size: places < fills[b],
         row: Any = None,
     ) -> Values:
-        out = []
-        for b, fill in enumerate(fills.astype(int)):
+        out, size = [], k.shape[1]
+        for b in range(len(q)):
             pages = np.arange(table.shape[1]) if row == "none" else table[b if row is None else row]
-            count = fill + (-fill % k.shape[1] if more == "page" else more)
+            is_seen = seen(np.arange(len(pages) * size), fills, b, size)
             keys, values = (
-                np.concatenate(x.take(pages.astype(int), 0, mode="wrap"))[:count] for x in (k, v)
+                np.concatenate(x.take(pages.astype(int), 0, mode="wrap"))[is_seen] for x in (k, v)
             )
             out.append(exact_attention(q[b], keys, values))
         return np.stack(out)
 
-    table = np.array([[4, 1, 6], [2, -1, 99], [5, 0, 99], [8, 7, -1]])
-    fills = np.array([300, 3, 256, 129])
-
-    def case(kind: str) -> Case:
-        q, k, v = (
-            x.reshape(-1, n, 128).astype(jnp.bfloat16 if kind == "bf16" else "float32")
-            for x, n in zip(head(kind, 32, 1152, 128), (8, 128, 128), strict=True)
-        )
+    def case(kind: str, table: list[list[int]], fills: list[int]) -> Case:
+        sizes = zip(head(kind, 8 * len(fills), 1152, 128), (8, 128, 128), strict=True)
+        q, k, v = (x.reshape(-1, n, 128) for x, n in sizes)
         if kind == "stale":
             for x in (k, v):
                 x[3] = x[6, 44:] = x[2, 3:] = x[7, 1:] = np.nan
-        arrays = (q, k, v, table.astype(np.int32), fills.astype(np.int32))
+        arrays = (q, k, v, np.array(table, np.int32), np.array(fills, np.int32))
         return Case(kind, arrays, (), ROUGH, INTERPRETED)
+
+    def pages_begun(places: Values, fills: Values, b: int, size: int) -> Any:
+        return places // size * size < fills[b]
 
     mistakes: list[Mistake] = [
         *(("table_ignored", {"row": row}) for row in ("none", 0)),
-        *(("unfilled_seen", {"more": n}) for n in (1, "page", 10**6)),
+        ("unfilled_seen", {"seen": lambda places, fills, b, size: places <= fills[b]}),
+        ("unfilled_seen", {"seen": lambda places, *_: places >= 0}),
+        ("unfilled_seen", {"seen": pages_begun}),
+        (
+            "unfilled_seen",
+            {"seen": lambda p, fills, b, size: pages_begun(p, fills, b, size) & (p <= fills[b])},
+        ),
+        ("last_key_missed", {"seen": lambda places, fills, b, size: places < fills[b] - 1}),
+        ("last_page_dropped", {"seen": lambda p, fills, b, size: p < fills[b] // size * size}),
+        ("fill_of_another", {"seen": lambda places, fills, b, size: places < fills[0]}),
+        (
+            "mask_in_page_coordinates",
+            {
+                "seen": lambda p, fills, b, size: (
+                    pages_begun(p, fills, b, size) & (p % size < fills[b])
+                )
+            },
+        ),
     ]
-    cases = [case(kind) for kind in ("ordinary", "high and low", "stale", "bf16")]
-    traps = {"stale": "stale_values", "bf16": "rounded"}
-    rubric = Rubric(model, cases, mistakes, if_nan="not_reset", traps=traps)
+    layout = [[4, 1, 6], [2, -1, 99], [5, 0, 99], [8, 7, -1]], [300, 3, 256, 129]
+    rubric = Rubric(
+        model,
+        [
+            *(case(kind, *layout) for kind in ("ordinary", "high and low", "stale")),
+            in_bf16(case("bf16", *layout)),
+        ],
+        [case("ordinary", [[7, 2], [0, 5]], [140, 20])],
+        mistakes,
+        probe=_first_wrong_sequence,
+        traps={"stale": "stale_values", "bf16": "rounded"},
+    )
+    q, k, v = long_sum(8, 16, 128, 128).arrays
+    in_order = (np.arange(16, dtype=np.int32)[None], np.array([len(k)], np.int32))
+    paged = (q[None], k.reshape(16, 128, 128), v.reshape(16, 128, 128), *in_order)
+    totals = Case("long sum", paged, (), 2 * ROUGH, INTERPRETED)
     pool = shaped(1024, 2048, 128)
     pages = np.random.default_rng(0).permutation(1024).reshape(64, 16).astype(np.int32)
     arrays = (shaped(64, 8, 128), pool, pool, pages, np.full(64, 8000, np.int32))
     advice = "Fetch no page past a sequence's fill, and do not gather the pages first."
-    return check_kernel(fn, rubric, Target(arrays, (), 8e-4, advice), may_skip=True)
+    return check_kernel(
+        fn, rubric, Target(arrays, (), 8e-4, advice), may_skip=True, long_sum=totals
+    )
+
+
+def _first_wrong_sequence(answer: Answer, model: Function, case: Case) -> Diagnosis | None:
+    """With equal scores, and values that mark their page, the output is each page's share."""
+    q, _, v, _, fills = case.arrays
+    marks = np.broadcast_to(np.eye(len(v), v.shape[2], dtype=v.dtype)[:, None], v.shape)
+    _, (got,), (expected,) = outcome_of(
+        answer, model, case.with_array(0, 0 * q).with_array(2, marks)
+    )
+    for b, (yours, right) in enumerate(zip(got[:, 0], expected[:, 0], strict=True)):
+        if np.isfinite(yours).all() and not np.allclose(yours, right, atol=1e-4):
+            shares = (
+                {int(page): f"{x[page]:.1%}" for page in np.flatnonzero(x)} for x in (yours, right)
+            )
+            is_same_pages = np.array_equal(yours > 0, right > 0)
+            mistake = "page_masked_wrongly" if is_same_pages else "wrong_pages"
+            return Diagnosis(mistake, b=b, fill=fills[b], got=next(shares), wanted=next(shares))
+    return None

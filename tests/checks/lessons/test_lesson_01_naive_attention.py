@@ -8,6 +8,15 @@ NAIVE_BODY = "s = q @ k.T / math.sqrt(q.shape[1])"
 
 WRONG = {
     "naive_attention": [
+        ("forbidden", "q @ k.T / math.sqrt(q.shape[1])", "scores(q, k)"),
+        ("scores_scaled", "q.shape[1]", "len(k)"),
+        ("product_shapes", "k.T", "k"),
+        ("extreme_scores", "s - s.max(axis=1, keepdims=True)", "s.clip(-80, 80)"),
+        ("name_undefined", "math.sqrt", "sqrt"),
+        ("math_on_array", "jnp.exp", "math.exp"),
+        ("off_by_a_factor", "@ v", "@ v * 2"),
+        ("wrong_scores", "q @ k.T", "jnp.abs(q @ k.T)"),
+        ("rows_misplaced", "q @ k.T", "q[::-1] @ k.T"),
         ("no_scale", " / math.sqrt(q.shape[1])", ""),
         ("wrong_scale", "math.sqrt(q.shape[1])", "q.shape[1]"),
         ("wrong_scale", "q.shape[1]", "q.shape[0]"),
@@ -18,10 +27,10 @@ WRONG = {
         ("not_running_max", "s.max(", "s.mean("),
         ("no_division", " / weights.sum(axis=1, keepdims=True)", ""),
         ("base_two", "jnp.exp(", "jnp.exp2("),
-        ("shapes_differ", ", keepdims=True", ""),
+        ("row_for_column", ", keepdims=True", ""),
         ("returns_nothing", "return ", ""),
         ("rounded", "@ v", "@ v.astype('bfloat16').astype('float32') * 1.002"),
-        ("unnamed", "@ v", "@ v[::-1]"),
+        ("values_misplaced", "@ v", "@ v[::-1]"),
         ("wrong_signature", "(q, k, v)", "(q, k, v, mask)"),
         (
             "delegates",
@@ -44,12 +53,21 @@ WRONG = {
         ("split_on_tokens", "jnp.split(qkv, 3, axis=1)", "qkv.reshape(3, len(qkv), -1)"),
     ],
     "window_attention": [
+        ("mask_too_weak", "-jnp.inf", "-100"),
+        ("array_as_truth", "(distance >= 0) & (distance < window)", "0 <= distance < window"),
+        ("equal_lengths_only shapes_differ", "len(k)", "len(q)"),
         ("window_off_by_one", "< window", "<= window"),
         ("mask_off_by_one", ">= 0", ">= -1"),
         ("no_window", " & (distance < window)", ""),
         ("mask_with_zero", "-jnp.inf", "0"),
     ],
     "longest_sequence": [
+        (
+            "too_few_bits",
+            "math.isqrt(memory // (4 * batch * heads))",
+            "jnp.sqrt(jnp.array(memory) // (4 * batch * heads)).astype(int)",
+        ),
+        ("off_by_a_constant", "heads))", "heads)) - 2"),
         ("bytes_per_number", "4 *", "2 *"),
         ("heads_forgotten", "batch * ", ""),
         ("not_rounded_down", "isqrt(memory //", "sqrt(memory /"),

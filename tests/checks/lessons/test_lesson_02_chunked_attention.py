@@ -5,6 +5,8 @@ SOFTMAX = "jax.nn.softmax(scores(q_chunk, k)) @ v"
 
 WRONG = {
     "chunked_attention": [
+        ("pieces_grow", "reshape(-1, chunk_size,", "reshape(8, -1,"),
+        ("pieces_grow", "reshape(-1, chunk_size,", "reshape(chunk_size, -1,"),
         ("whole_matrix", "lax.map(one_chunk, ", "jax.vmap(one_chunk)("),
         ("whole_matrix", "    def one", "    return jax.nn.softmax(scores(q, k)) @ v\n    def one"),
         (
@@ -34,6 +36,7 @@ WRONG = {
         ("immutable", "    def one", "    q[0] = 0\n    def one"),
     ],
     "causal_chunks": [
+        ("wrong_keys_seen", "<= start +", "<= 2 * start +"),
         ("mask_in_tile_coordinates", "start + ", ""),
         ("mask_off_by_one", "<= start", "< start"),
         ("no_mask", "jnp.where(is_seen, s, -jnp.inf)", "s"),
@@ -53,8 +56,37 @@ WRONG = {
             "        start = start if start > 0 else 0\n        s = ",
         ),
     ],
-    "largest_chunk": [("not_power_of_two", "2 ** (rows.bit_length() - 1)", "rows")],
+    "largest_chunk": [
+        ("rounded_up", "2 ** (rows.bit_length() - 1)", "2 ** math.ceil(math.log2(rows))"),
+        ("twice_too_large", " - 1)", ")"),
+        ("twice_too_large", "4 * heads", "2 * heads"),
+        ("heads_forgotten", "heads * ", ""),
+        ("not_power_of_two", "2 ** (rows.bit_length() - 1)", "rows"),
+    ],
     "ragged_attention": [
+        (
+            "slice_clamped",
+            "jnp.pad(q, ((0, -len(q) % chunk_size), (0, 0)))",
+            "q",
+            "out.reshape(padded.shape)",
+            "out.reshape(-1, q.shape[1])",
+        ),
+        (
+            "slice_clamped",
+            "jnp.pad(q, ((0, -len(q) % chunk_size), (0, 0)))",
+            "q",
+            "q_start=start",
+            "q_start=jnp.minimum(start, len(q) - chunk_size)",
+            "out.reshape(padded.shape)",
+            "out.reshape(-1, q.shape[1])",
+        ),
+        (
+            "whole_matrix",
+            "    padded =",
+            "    if len(q) % chunk_size:\n        return jax.nn.softmax(scores(q, k, True)) @ v\n    padded =",
+        ),
+        ("whole_chunks_only reshape_size", "jnp.pad(q, ((0, -len(q) % chunk_size), (0, 0)))", "q"),
+        ("rows_extra", "[: len(q)]", ""),
         ("no_mask", "is_causal=True", "is_causal=False"),
         ("mask_in_tile_coordinates", "q_start=start", "q_start=0"),
     ],

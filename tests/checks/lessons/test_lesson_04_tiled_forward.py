@@ -10,6 +10,16 @@ SCAN = "(_, total, out), _ = lax.scan(step, nothing, (k_tiles, v_tiles))"
 
 WRONG = {
     "tiled_attention": [
+        (
+            "queries_not_tiled",
+            "lax.map(sweep, q_tiles).reshape(q.shape)",
+            "sweep(q)",
+            "zeros((block_size,",
+            "zeros((len(q_tile),",
+        ),
+        ("one_max_for_all", "s.max(axis=1, keepdims=True)", "s.max()"),
+        ("tiles_misweighted", "jnp.exp(m - new_m)", "jnp.exp(2 * (m - new_m))"),
+        ("step_not_a_pair", "v_tile), None", "v_tile)"),
         ("max_from_zero", "column - jnp.inf", "column"),
         ("no_max", NEW_MAX, "jnp.zeros_like(m)"),
         ("not_running_max", NEW_MAX, "s.max(axis=1, keepdims=True)"),
@@ -24,7 +34,7 @@ WRONG = {
         ("softmax_per_tile", "keep * out + p @", "out + jax.nn.softmax(s) @", "out / total", "out"),
         ("tile_dropped", "(k_tiles, v_tiles))", "(k_tiles[1:], v_tiles[1:]))"),
         (
-            "tile_dropped",
+            "equal_lengths_only tile_dropped",
             "(k_tiles, v_tiles))",
             "(k_tiles[: len(q_tiles)], v_tiles[: len(q_tiles)]))",
         ),
@@ -43,6 +53,23 @@ WRONG = {
         ("delegates", SWEEP, "flashlib.attention(q[:, None], k[:, None], v[:, None])[:, 0]"),
     ],
     "windowed_tiles": [
+        (
+            "tile_below_zero",
+            "jnp.maximum(i * block_size - window + 1, 0)",
+            "(i * block_size - window + 1)",
+        ),
+        (
+            "hidden_tiles_visited",
+            "fori_loop(first, i + 1,",
+            "fori_loop(0, len(k) // block_size,",
+            "return merge(state, summarise(s, tile(v, j)))",
+            "merged = merge(state, summarise(s, tile(v, j)))\n            return jax.tree.map(lambda a, b: jnp.where((first <= j) & (j <= i), a, b), merged, state)",
+        ),
+        (
+            "accumulator_bf16",
+            "return merge(state, summarise(s, tile(v, j)))",
+            "return jax.tree.map(lambda x: x.astype(v.dtype).astype('float32'), merge(state, summarise(s, tile(v, j))))",
+        ),
         ("hidden_tiles_visited", "fori_loop(first,", "fori_loop(0,"),
         ("tile_dropped", "fori_loop(first,", "fori_loop(jnp.maximum(i - window // block_size, 0),"),
         ("tile_dropped", "- window + 1, 0)", "- window + 3, 0)"),
@@ -53,7 +80,20 @@ WRONG = {
             "merge(state, summarise(s, tile(v, j)))._replace(max=jnp.maximum(state.max, s.max(axis=1, keepdims=True)) + 0 * s.max(axis=1, keepdims=True))",
         ),
     ],
-    "visible_tiles": [("nothing_skipped", "end / block_k", "length / block_k")],
+    "visible_tiles": [
+        (
+            "square_tiles_only",
+            "sum(math.ceil(end / block_k) for end in range(block_q, length + 1, block_q))",
+            "(length // block_q) * (length // block_q + 1) // 2",
+        ),
+        (
+            "square_tiles_only",
+            "sum(math.ceil(end / block_k) for end in range(block_q, length + 1, block_q))",
+            "(length // block_q) * (length // block_k + 1) // 2",
+        ),
+        ("diagonal_forgotten", "math.ceil", "math.floor"),
+        ("nothing_skipped", "end / block_k", "length / block_k"),
+    ],
 }
 
 

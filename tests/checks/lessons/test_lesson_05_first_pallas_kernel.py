@@ -6,6 +6,22 @@ from tools import answers
 
 WRONG = {
     "pallas_transpose": [
+        ("shape_turned", "x.shape[::-1]", "x.shape"),
+        ("out_shape_bare", "jax.ShapeDtypeStruct(x.shape[::-1], x.dtype)", "x.shape"),
+        ("output_not_assigned", "out_ref[...] =", "out_ref ="),
+        ("ref_not_read", "x_ref[...].T", "x_ref.T"),
+        ("ref_not_read", "x_ref[...].T", "jnp.transpose(x_ref)"),
+        (
+            "out_of_vmem",
+            "    block = ",
+            "    return pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape[::-1], x.dtype), interpret=interpret)(x)\n    block = ",
+        ),
+        ("blocks_not_square", "    block = ", "    block_size = 128\n    block = "),
+        ("map_arguments", "lambda i, j: (j, i)", "lambda i: (0, i)"),
+        ("map_results", "(j, i))", "j)"),
+        ("specs_miscounted", "(i, j))]", "(i, j))] * 2"),
+        ("kernel_arguments", "x_ref, out_ref)", "x_ref, out_ref, scratch_ref)"),
+        ("block_rank", "block = (block_size, block_size)", "block = (block_size,)"),
         ("block_not_transposed", "x_ref[...].T", "x_ref[...]"),
         ("map_out_of_range", "(j, i)", "(i, j)"),
         (
@@ -20,6 +36,23 @@ WRONG = {
         ("tiling_rule", "    block = ", "    block_size = 32\n    block = "),
     ],
     "pallas_row_sums": [
+        ("write_never_happens", "pl.num_programs(1) - 1", "pl.num_programs(1)"),
+        ("row_for_column", ", keepdims=True", ""),
+        ("written_too_early", "== pl.num_programs(1) - 1", "== 0"),
+        (
+            "block_not_written",
+            "pl.program_id(1) == pl.num_programs(1) - 1",
+            "pl.program_id(0) == pl.num_programs(0) - 1",
+        ),
+        ("block_sum_rounded", ".astype(jnp.float32).sum", ".sum"),
+        ("ref_not_read", "x_ref[...].astype(jnp.float32).sum(", "jnp.sum(x_ref, "),
+        (
+            "captures_array",
+            "    def kernel",
+            "    ones = jnp.ones((block_size, 1))\n\n    def kernel",
+            "keepdims=True)",
+            "keepdims=True) * ones",
+        ),
         ("not_reset", "pl.program_id(1) == 0", "False"),
         ("not_reset", "pl.program_id(1) == 0", "pl.program_id(1) + pl.program_id(0) == 0"),
         ("last_tile_only", "+=", "="),
@@ -28,30 +61,27 @@ WRONG = {
         ("ref_dtype", ".astype(out_ref.dtype)", ""),
     ],
     "pallas_softmax": [
-        (
-            "softmax_per_tile",
-            "(8, x.shape[1]), lambda i: (i, 0)",
-            "(256, 1024), lambda i: (0, i)",
-            "len(x) // 8",
-            "x.shape[1] // 1024",
-        )
-    ],
-}
-TOO_DEAR = {
-    "pallas_softmax": [
         ("out_of_vmem", "(8, x", "(64, x", "// 8", "// 64"),
+        ("out_of_vmem", "(8, x", "(32, x", "// 8", "// 32"),
         (
-            "out_of_vmem",
+            "allowance_raised",
             "(8, x",
             "(32, x",
             "// 8,),",
             "// 32,), compiler_params=pltpu.CompilerParams(vmem_limit_bytes=2**26),",
         ),
+        (
+            "softmax_per_tile",
+            "(8, x.shape[1]), lambda i: (i, 0)",
+            "(len(x), 1024), lambda i: (0, i)",
+            "len(x) // 8",
+            "x.shape[1] // 1024",
+        ),
     ],
 }
 
 
-@each_wrong_answer(WRONG, by_the_compiler=TOO_DEAR)
+@each_wrong_answer(WRONG)
 def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
     failure = failure_of(name, answers.edited(name, *changes))
     assert set(failure.mistakes) == mistakes, failure

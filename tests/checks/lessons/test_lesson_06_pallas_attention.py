@@ -8,6 +8,18 @@ KV_MAP = "follows_j = pl.BlockSpec((block_size, d), lambda i, j: (j, 0))"
 
 WRONG = {
     "prefill_attention": [
+        ("write_never_happens", "pl.num_programs(1) - 1", "pl.num_programs(1)"),
+        (
+            "accumulator_bf16",
+            "store(state_refs, merge(load(state_refs), summarise(s, v_ref[...])))",
+            "merged = merge(load(state_refs), summarise(s, v_ref[...]))\n            store(state_refs, merged._replace(out=merged.out.astype(q.dtype).astype('float32')))",
+        ),
+        ("skips_without_offset", "is_visible(q_start,", "is_visible(q_start - offset,"),
+        (
+            "highest_on_bf16",
+            "s = scores(q_ref[...], k_ref[...], True, q_start, k_start)",
+            "s = scores(q_ref[...], k_ref[...], True, q_start, k_start)\n            s += 0 * jnp.dot(q_ref[...], k_ref[...].T, precision='highest', preferred_element_type='float32')",
+        ),
         ("no_offset", "offset + ", ""),
         (
             "mask_in_tile_coordinates",
@@ -25,18 +37,29 @@ WRONG = {
             ")(q, k, v) * 0 + (jax.nn.softmax(scores(q, k, True, offset)) @ v).astype(q.dtype)",
         ),
     ],
-    "fast_window": [("tile_dropped", "pl.cdiv(window - 1, block_size)", "window // block_size")],
+    "fast_window": [
+        ("not_reset", "step == 0", "False"),
+        ("write_never_happens", "step == reach)", "step == reach + 1)"),
+        (
+            "accumulator_bf16",
+            "store(state_refs, merge(load(state_refs), summarise(s, v_ref[...])))",
+            "merged = merge(load(state_refs), summarise(s, v_ref[...]))\n            store(state_refs, merged._replace(out=merged.out.astype(q.dtype).astype('float32')))",
+        ),
+        ("too_slow", "pl.cdiv(window - 1, block_size)", "len(k) // block_size"),
+        ("map_below_zero", "jnp.maximum(i - reach + step, 0)", "i - reach + step"),
+        ("keys_counted_again", "j = i - reach + step", "j = jnp.maximum(i - reach + step, 0)"),
+        ("tile_dropped", "pl.cdiv(window - 1, block_size)", "window // block_size"),
+    ],
     "kernel_traffic": [
+        ("term_miscounted", "+ 4 * queries", "+ 512 * queries"),
+        ("argument_ignored", "queries // block_q", "queries // 128"),
         ("array_forgotten", " + 4 * queries", ""),
         ("rereads_forgotten", "queries // block_q * ", ""),
     ],
 }
-TOO_DEAR = {
-    "fast_window": [("too_slow", "pl.cdiv(window - 1, block_size)", "len(k) // block_size")],
-}
 
 
-@each_wrong_answer(WRONG, by_the_compiler=TOO_DEAR)
+@each_wrong_answer(WRONG)
 def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
     failure = failure_of(name, answers.edited(name, *changes))
     assert set(failure.mistakes) == mistakes, failure

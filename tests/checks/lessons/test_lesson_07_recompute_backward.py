@@ -9,6 +9,7 @@ WRONG = {
         ("delta_wrong", "axis=1", "axis=0"),
     ],
     "attention_backward": [
+        ("forbidden", "q @ k_tile.T * scale", "scores(q, k_tile)"),
         ("no_delta", " - delta", ""),
         ("delta_sign", " - delta", " + delta"),
         ("delta_per_tile", " - delta", " - (p * (d_out @ v_tile.T)).sum(axis=1, keepdims=True)"),
@@ -36,12 +37,23 @@ WRONG = {
         ),
     ],
     "causal_backward": [
+        ("all_zero", "dq = dq.at", "dq.at"),
+        ("one_tile_only", "dq.at[rows].add(ds @ k[keys])", "dq.at[rows].add(ds @ k[:block_size])"),
         ("dk_overwritten dv_overwritten", "[keys].add", "[keys].set"),
         ("end_tile_dropped", "range(0, len(q),", "range(block_size, len(q),"),
         ("dv_overwritten", "dv.at[keys].add", "dv.at[keys].set"),
         ("mask_off_by_one", "True, q_start,", "True, q_start - 1,"),
     ],
     "pallas_dv": [
+        ("write_never_happens", "pl.num_programs(1) - 1", "pl.num_programs(1)"),
+        (
+            "accumulator_bf16",
+            "(block_size, d), jnp.float32",
+            "(block_size, d), d_out.dtype",
+            "d_out_ref[...])",
+            "d_out_ref[...]).astype(total_ref.dtype)",
+        ),
+        ("wrong_dtype", "k.shape, d_out.dtype", "k.shape, jnp.float32"),
         (
             "map_revisits",
             "lambda j, i:",

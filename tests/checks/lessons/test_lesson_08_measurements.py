@@ -7,23 +7,29 @@ from tools import answers
 WRONG = {
     "spill_length": [("off_by_one_step", "< 128", "<= 128")],
     "median_time": [
+        ("not_sorted", "statistics.median(times)", "times[repeats // 2]"),
+        ("timings_miscounted", "range(repeats)", "range(repeats - 1)"),
+        (
+            "clock_misread",
+            "    times = []",
+            "    times, start = [], clock()",
+            "        start = clock()\n",
+            "",
+        ),
+        ("no_waiting", "        call().block_until_ready()", "        call()"),
         ("no_warm_up", "    call().block_until_ready()\n    times", "    times"),
         ("no_warm_up", "    call().block_until_ready()\n    times", "    call()\n    times"),
         ("not_median", "statistics.median", "statistics.mean"),
     ],
     "choose_blocks": [
-        ("block_does_not_divide", "    sizes = ", "    return 1024, 1024\n    sizes = ")
-    ],
-}
-TOO_DEAR = {
-    "choose_blocks": [
-        ("too_slow", "max(pairs", "min(pairs"),
+        ("too_slow", "    sizes = ", "    return 128, 128\n    sizes = "),
         ("out_of_vmem", "12 * 2**20", "48 * 2**20"),
+        ("block_does_not_divide", "    sizes = ", "    return 1024, 1024\n    sizes = "),
     ],
 }
 
 
-@each_wrong_answer(WRONG, by_the_compiler=TOO_DEAR)
+@each_wrong_answer(WRONG)
 def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
     failure = failure_of(name, answers.edited(name, *changes))
     assert set(failure.mistakes) == mistakes, failure

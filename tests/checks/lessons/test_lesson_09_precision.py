@@ -7,6 +7,11 @@ WRONG = {
         ("addend_forgotten", " * addend", ""),
     ],
     "careful_attention": [
+        (
+            "accumulator_bf16",
+            "keep * out + matmul(p, v_tile)",
+            "(keep * out + matmul(p, v_tile)).astype('bfloat16').astype('float32')",
+        ),
         ("scores_rounded", "matmul(q, k_tile.T)", "(q @ k_tile.T).astype('float32')"),
         (
             "accumulator_bf16",
@@ -16,6 +21,8 @@ WRONG = {
         ("wrong_dtype", ".astype(q.dtype)", ""),
     ],
     "scaled_gradient": [
+        ("nan_accepted", "not jnp.isfinite(gradient).all()", "jnp.isinf(gradient).any()"),
+        ("never_stops", "scale / 2)", "scale)"),
         ("not_unscaled", " / scale,", ","),
         ("no_retry", "if not jnp.isfinite(gradient).all()", "if False"),
         (
@@ -24,9 +31,9 @@ WRONG = {
             "(gradient.astype(jnp.float32) / scale).astype(jnp.float16)",
         ),
         ("gradient_vanished", "scale * loss", "loss"),
-        ("raises", "x.astype(jnp.float16)", "x"),
-        ("unnamed", " / scale, scale", " / scale, 3 * scale"),
-        ("unnamed", " / scale, scale", " / scale, 1.02 * scale"),
+        ("loss_not_given_fp16", "x.astype(jnp.float16)", "x"),
+        ("off_by_a_factor", " / scale, scale", " / scale, 3 * scale"),
+        ("off_by_a_factor", " / scale, scale", " / scale, 1.02 * scale"),
     ],
 }
 

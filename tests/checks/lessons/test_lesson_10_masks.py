@@ -3,17 +3,36 @@ from tools import answers
 
 WRONG = {
     "partial_tiles": [
+        (
+            "mask_built",
+            "    rows, count",
+            "    mask = np.tri(length) - np.tri(length, k=-window)\n    rows, count",
+        ),
         ("full_tiles_counted", " and not (least >= 0 and most < window)", ""),
         ("far_edge_forgotten", "in range(rows)", "in range(1)"),
         ("window_off_by_one", "< window", "<= window"),
     ],
     "chat_ranges": [
+        ("not_integers", "len(ids)), int)", "len(ids)))"),
+        ("stop_wrong", "places[0] + is_prompt", "is_prompt"),
         ("documents_leak", "start[places] = places[0]", "pass"),
         ("prompt_is_causal", "places[0] + is_prompt[places].sum()", "0"),
         ("padding_sees", " - {0}", ""),
         ("mask_off_by_one", "places + 1", "places"),
     ],
     "sparse_attention": [
+        (
+            "accumulator_bf16",
+            "store(state_refs, merge(load(state_refs), summarise(s, v_ref[...])))",
+            "merged = merge(load(state_refs), summarise(s, v_ref[...]))\n            store(state_refs, merged._replace(out=merged.out.astype(q.dtype).astype('float32')))",
+        ),
+        (
+            "too_slow",
+            "    d = q.shape[1]",
+            "    d, table = q.shape[1], jnp.pad(table, ((0, 0), (0, 29)), constant_values=-1)",
+            "jnp.maximum(t[i, step], 0)",
+            "jnp.where(t[i, step] < 0, step % (len(k) // block_size), t[i, step])",
+        ),
         ("gap_not_skipped", "table_ref[i, step] >= 0", "True"),
         ("table_ignored", "jnp.maximum(t[i, step], 0)", "step"),
         (

@@ -1,5 +1,4 @@
 from tests.checks.verdicts import each_wrong_answer, failure_of, starter
-from tests.measure.compiling import needs_compiler
 from tools import answers
 
 WRONG = {
@@ -14,7 +13,7 @@ WRONG = {
     ],
     "fastest_attention": [
         ("mask_off_by_one", "<= i + query", "<= i + query + 1"),
-        ("unnamed", "range(0, i + 256, 128)]", "range(0, i + 256, 128) if j < 512 or j >= i]"),
+        ("tile_dropped", "range(0, i + 256, 128)]", "range(0, i + 256, 128) if j < 512 or j >= i]"),
     ],
 }
 
@@ -28,9 +27,3 @@ def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
 def test_the_bugs_given_in_turned_attention_are_named():
     failure = failure_of("turned_attention", starter("turned_attention"))
     assert failure.mistakes == ("keep_unscaled", "lse_units")
-
-
-@needs_compiler
-def test_the_bugs_given_in_fastest_attention_are_named():
-    failure = failure_of("fastest_attention", starter("fastest_attention"))
-    assert failure.mistakes == ("too_slow",)

@@ -8,6 +8,7 @@ WRONG = {
         ("not_of_the_whole", "(attention + dense)", "dense"),
     ],
     "packed_layer": [
+        ("attention_refuses", "segment_ids=ids", "segment_ids=ids[:, None]"),
         ("documents_leak", ", segment_ids=ids", ""),
         ("no_mask", "is_causal=True, ", ""),
         ("square_built", "segment_ids=ids", "mask=ids[:, None] == ids"),

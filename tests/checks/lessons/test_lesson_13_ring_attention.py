@@ -8,6 +8,11 @@ WRONG = {
         ("not_rounded_up", "math.ceil", "math.floor"),
     ],
     "causal_ring": [
+        (
+            "accumulator_bf16",
+            "        k, v = lax",
+            "        state = state._replace(out=state.out.astype(v.dtype))\n        k, v = lax",
+        ),
         ("source_reversed", "me - step", "me + step"),
         ("mask_in_tile_coordinates", "me * len(q), source * len(k)", "0, 0"),
         ("shards_missed", "step in range(chips)", "step in range(chips - 1)"),
@@ -28,6 +33,12 @@ WRONG = {
         ),
     ],
     "ring_dv": [
+        ("accumulator_bf16", "lse[:, None]).T, d_out)", "lse[:, None]).T, d_out).astype(k.dtype)"),
+        (
+            "backward_softmax_per_tile",
+            "jnp.exp(scores(q, k) - lse[:, None])",
+            "jax.nn.softmax(scores(q, k))",
+        ),
         ("sum_stays", "k, dv = lax.ppermute((k, dv)", "k = lax.ppermute(k"),
         (
             "not_home",

@@ -20,6 +20,16 @@ WRONG = {
         ("no_max", "jax.nn.softmax(", "jnp.exp(", "return p @", "return p / p.sum(1)[:, None] @"),
     ],
     "paged_attention": [
+        (
+            "accumulator_bf16",
+            "store(state_refs, merge(load(state_refs), summarise(s, v)))",
+            "merged = merge(load(state_refs), summarise(s, v))\n            store(state_refs, merged._replace(sum=merged.sum.astype(q.dtype).astype('float32')))",
+        ),
+        (
+            "too_slow",
+            "    def kernel",
+            "    k_pages, v_pages = k_pages * 1.0001, v_pages * 1.0001\n\n    def kernel",
+        ),
         ("table_ignored", "table_ref[b,", "table_ref[0,"),
         (
             "unfilled_seen",
@@ -29,7 +39,7 @@ WRONG = {
         ("stale_values", "zeroed_from(keys_left, v_ref[...])", "v_ref[...]"),
         ("table_out_of_range", "jnp.minimum(j, (fills_ref[b] - 1) // size)", "j"),
         ("wrong_dtype", "q.shape, q.dtype", "q.shape, jnp.float32"),
-        ("unnamed", "keys_left > 0", "keys_left > 1"),
+        ("wrong_pages", "keys_left > 0", "keys_left > 1"),
     ],
 }
 

@@ -1,0 +1,72 @@
+"""The inputs of each exercise tell every one of its mistakes from the others."""
+
+import functools
+import importlib
+import itertools
+
+import pytest
+
+from flashlib.checks import catalogue, formulas, suspects
+from flashlib.checks.rubric import Outcome, Rubric
+from flashlib.checks.verdict import Diagnosis
+
+
+class Captured(BaseException):
+    pass
+
+
+def marking_of(name, monkeypatch):
+    """The exercise's first Rubric or Formula, if it has one."""
+
+    def capture(_answer, marking, *_, **__):
+        raise Captured(marking)
+
+    check = catalogue.exercises()[name].check
+    for module in (check.__module__, "flashlib.checks.tiled_answers"):
+        for function in ("check_values", "check_kernel", "check_formula"):
+            monkeypatch.setattr(importlib.import_module(module), function, capture, raising=False)
+    with pytest.raises(Captured) as caught:
+        check(print)
+    return caught.value.args[0]
+
+
+def confusions_in_a_formula(formula):
+    for name, keywords in formula.mistakes:
+        try:
+            formulas.check_formula(functools.partial(formula.model, **keywords), formula)
+            yield name, "passed"
+        except Diagnosis as found:
+            if found.mistakes != (name,):
+                yield name, *found.mistakes
+
+
+def confusions_in_a_rubric(rubric):
+    cases = [*(case for case in rubric.cases if case.kind == "ordinary"), *rubric.fresh_cases]
+    cases = [case for case in cases if case.size < 300_000]  # the rest only take longer
+
+    def results(keywords):
+        try:
+            return [case.in_float64(functools.partial(rubric.model, **keywords)) for case in cases]
+        except (ValueError, IndexError):
+            return None
+
+    found = [(name, got) for name, keywords in rubric.mistakes if (got := results(keywords))]
+    # Some mistakes show only on a trap, or not at all in this exercise.
+    found = [(name, got) for name, got in found if not are_alike(cases, got, results({}))]
+    for (name, got), (other, expected) in itertools.combinations(found, 2):
+        if name != other and are_alike(cases, got, expected):
+            yield name, other
+
+
+def are_alike(cases, got, expected):
+    outcomes = map(Outcome, cases, got, expected)
+    return all(suspects.commits(lambda *_, x=x: tuple(x.expected), x) for x in outcomes)
+
+
+@pytest.mark.parametrize(
+    "name", sorted(catalogue.exercises().keys() - {"median_time", "choose_blocks"})
+)
+def test_no_two_mistakes_look_alike(name, monkeypatch):
+    marking = marking_of(name, monkeypatch)
+    confusions = confusions_in_a_rubric if isinstance(marking, Rubric) else confusions_in_a_formula
+    assert sorted(set(confusions(marking))) == []
