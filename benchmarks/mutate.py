@@ -18,11 +18,10 @@ from typing import Any
 from flashlib.checks import catalogue
 from flashlib.checks.checking import examine
 from flashlib.checks.verdict import CheckFailed
-from flashlib.measure import has_compiler
 from tools import answers
 
 EQUIVALENT = Path(__file__).with_name("equivalent_mutants.toml")
-PATIENCE_SECONDS = 15
+PATIENCE_SECONDS = 60
 OPERATORS: dict[type, type] = {
     **{ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: ast.Mult},
     **{ast.FloorDiv: ast.Mult, ast.Mod: ast.FloorDiv, ast.Pow: ast.Mult, ast.BitAnd: ast.BitOr},
@@ -74,8 +73,6 @@ def time_out(*_: object) -> None:
 
 
 def main() -> int:
-    if not has_compiler():
-        print("With no TPU compiler, a mutant that is only too slow or too large shows as MISSED.")
     signal.signal(signal.SIGALRM, time_out)
     equivalent = tomllib.loads(EQUIVALENT.read_text(encoding="utf-8"))
     counts: collections.Counter[str] = collections.Counter()

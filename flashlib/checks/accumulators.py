@@ -61,8 +61,8 @@ def check_totals(answer: Answer, rubric: Rubric, case: Case, may_refuse: bool = 
     if not outcome.is_right:
         # Wrong in f32 as well, it has some other fault that only so many tiles bring out.
         is_the_dtype = answer.is_right(rubric.model, case)
-        found = Diagnosis("accumulator_bf16" if is_the_dtype else "many_tiles")
-        raise evidence.shown(found, outcome, rubric.outputs)
+        mistake = "accumulator_bf16" if is_the_dtype else "many_tiles"
+        raise evidence.shown(Diagnosis(mistake), outcome, rubric.outputs)
 
 
 def remark_on_totals(answer: Answer, rubric: Rubric, case: Case) -> str | None:

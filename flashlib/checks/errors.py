@@ -32,8 +32,7 @@ _PATTERNS = {
     "block_rank": r"Block shape for .* must have the same number of dimensions",
     "specs_miscounted": r"Pytree for `(in|out)_specs`",
     "out_shape_bare": r"Invalid out_shape|'int' object has no attribute 'shape'",
-    "kernel_arguments": rf"kernel{_MISCOUNTED}",
-    "map_arguments": rf"(?s)(<lambda>|map|index){_MISCOUNTED}.*pallas_call",
+    "kernel_arguments": rf"kernel\w*{_MISCOUNTED}",
     "arguments_miscounted": _MISCOUNTED,
     "not_in_a_kernel": r"Unimplemented primitive in Pallas TPU lowering",
     "not_a_permutation": r"ppermute.*(permutation|unique)|`perm` must be",
@@ -50,28 +49,34 @@ _PATTERNS = {
     "product_shapes": r"contracting dimensions|mismatch in its core dimension"
     r"|does not match previous terms|[Ss]ize of label",
     "reshape_size": r"cannot reshape",
-    "shapes_differ": r"[Ii]ncompatible shapes|broadcast|different leading axis sizes"
-    r"|Cannot concatenate|must have the same shape",
+    "scanned_lengths": r"different leading axis sizes",
+    "shapes_differ": r"[Ii]ncompatible shapes|be broadcast|[Cc]annot broadcast|Cannot concatenate"
+    r"|must have the same shape",
 }
 
 
 def explain(error: Exception, otherwise: str = "raises") -> Diagnosis:
     text, line = f"{type(error).__name__}: {error}", learners_line(error)
-    known = (name for name, pattern in _PATTERNS.items() if re.search(pattern, f"{text}\n{line}"))
+    known = (name for name, pattern in _PATTERNS.items() if re.search(pattern, text))
     mistake = next(known, otherwise)
-    if mistake in ("shapes_differ", "ref_shape") and _is_a_row_for_a_column(mistake, text):
-        mistake = "row_for_column"
+    if mistake == "arguments_miscounted" and "<lambda>" in text and "pallas_call" in line:
+        mistake = "map_arguments"
+    if mistake in ("shapes_differ", "ref_shape"):
+        mistake = _lost_axis(mistake, text) or mistake
     summary = textwrap.shorten(text, 400, placeholder=" ...")
     return Diagnosis(mistake, more="\n".join(filter(None, [line, summary])))
 
 
-def _is_a_row_for_a_column(mistake: str, text: str) -> bool:
-    """Whether one of the two shapes has lost the axis of 1 that would make it fit the other."""
+def _lost_axis(mistake: str, text: str) -> str | None:
+    """The mistake, if the shapes show that a column has lost its axis of 1."""
     shapes = [ast.literal_eval(x) for x in re.findall(r"\(\d+,(?: ?\d+)*\)", text)]
     if len(shapes) < 2:
-        return False
+        return None
+    rows = shapes[0][0]
     if mistake == "ref_shape":  # a column plus a vector is a square
-        rows = shapes[0][0]
-        return shapes[0] == (rows, 1) and shapes[-1] in ((rows,), (rows, rows))
+        is_lost = shapes[0] == (rows, 1) and shapes[-1] in ((rows,), (rows, rows))
+        return "row_for_column" if is_lost else None
     vector, matrix = sorted(shapes[:2], key=lambda shape: sum(n > 1 for n in shape))
-    return len(matrix) == 2 and vector in ((matrix[0],), (1, matrix[0]))
+    if len(matrix) == 2 and vector in ((matrix[0],), (1, matrix[0])):
+        return "row_for_column"
+    return None

@@ -65,6 +65,8 @@ def tile_map(title: str, wrong: Bool[np.ndarray, "..."], block: int, **axes: Any
 def listed(numbers: Iterable[int]) -> str:
     """Such as "0 to 31 and 64"."""
     values = np.array(list(numbers))
+    if not len(values):
+        return "none"
     runs = np.split(values, np.flatnonzero(np.diff(values) != 1) + 1)
     words = [f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
     return " and ".join(words[:MOST_RUNS] + (["more"] if len(words) > MOST_RUNS else []))

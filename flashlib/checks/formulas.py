@@ -36,6 +36,7 @@ class Formula:
     terms: Mapping[str, Function] = dataclasses.field(default_factory=dict)
     # An answer that fails only where one or two of these hold has the mistakes they are named for.
     fails_only: Mapping[str, Function] = dataclasses.field(default_factory=dict)
+    if_one_out: str | None = None  # the mistake of an answer that is never further out than that
     tolerance: float = 1e-12
 
     def draws(self, seed: int) -> list[Arguments]:
@@ -95,8 +96,11 @@ def _explanations(
     if is_often_right and all(x.expected > 2**24 for x in failed):
         yield Diagnosis("too_few_bits")
     for position in range(len(formula.choices)):
-        if _is_ignored(position, formula, results, result):
+        changes = _changes_with(position, formula, result)
+        if changes and not any(got for got, _ in changes):
             yield Diagnosis("argument_ignored", position=position)
+        if changes and all(got * expected < 0 for got, expected in changes):
+            yield Diagnosis("argument_inverted", position=position)
     factor, gap = failed[0].got / (failed[0].expected or 1), failed[0].got - failed[0].expected
     if all(formula.agree(x.got, factor * x.expected) for x in results):
         yield Diagnosis("off_by_a_factor", name="the result", factor=factor)
@@ -106,6 +110,8 @@ def _explanations(
         yield Diagnosis("term_miscounted", terms="; ".join(miscounted))
     if all(x.expected % 1 == 0 for x in results) and all(x.got % 1 for x in failed):
         yield Diagnosis("not_whole")
+    if formula.if_one_out and all(abs(x.got - x.expected) <= 1 for x in failed):
+        yield Diagnosis(formula.if_one_out)
     places = formula.fails_only
     for names in [*((name,) for name in places), *itertools.combinations(places, 2)]:
         is_within = (any(places[n](*x.arguments) for n in names) for x in failed)
@@ -113,16 +119,18 @@ def _explanations(
             yield Diagnosis(*names)
 
 
-def _is_ignored(
-    position: int, formula: Formula, results: list[Result], result: Callable[[Arguments], Result]
-) -> bool:
-    pairs = []
-    for before, other in zip(results, reversed(results), strict=True):
-        arguments = list(before.arguments)
-        arguments[position] = other.arguments[position]
-        if formula.allows(*arguments):
-            pairs.append((before, result(tuple(arguments))))
-    return all(a.got == b.got for a, b in pairs) and any(a.expected != b.expected for a, b in pairs)
+def _changes_with(
+    position: int, formula: Formula, result: Callable[[Arguments], Result]
+) -> list[tuple[float, float]]:
+    """Where this argument alone moves the right result: how far the answer's goes, and that."""
+    changes = []
+    for arguments in formula.draws(seed=2):
+        ends = min(formula.choices[position]), max(formula.choices[position])
+        pair = [(*arguments[:position], end, *arguments[position + 1 :]) for end in ends]
+        if all(formula.allows(*x) for x in pair):
+            low, high = map(result, pair)
+            changes.append((high.got - low.got, high.expected - low.expected))
+    return [(got, expected) for got, expected in changes if expected]
 
 
 def _miscounted_terms(formula: Formula, results: list[Result]) -> list[str]:

@@ -23,6 +23,10 @@ ARITHMETIC = {"dot_general", "exp", "exp2", "reduce_sum", "reduce_max", "cumsum"
 INTERPRETED = (("interpret", True),)
 # An output that is written too soon looks like any of these.
 TILES_LOST = {"tile_dropped", "end_tile_dropped", "first_tile_only", "no_weights", "unnamed"}
+KEEPS_ITS_GRID = (
+    "Beware, though: given a second grid, this JAX would keep the kernel's first pl.num_programs. "
+    "Pass the kernel as functools.partial(kernel), as lesson 05 does"
+)
 _SIZES = jax.make_user_context()  # its value is part of the key of every trace
 
 
@@ -41,7 +45,7 @@ def check_kernel(
         may_skip: whether blocks of the inputs may go unread.
         long_sum: the input that tries its running totals, if it has any.
     """
-    fn = _traced_afresh(fn)
+    as_written, fn = fn, _traced_afresh(fn)
     answer, programs = Answer(fn), []
     for case in (case for case in rubric.cases if case.kind == "ordinary"):
         with given(case):
@@ -59,7 +63,8 @@ def check_kernel(
         _check_table_lookups(fn, case)
     if long_sum:
         check_totals(answer, rubric, long_sum)
-    return check_on_chip(fn, target)
+    remark = check_on_chip(fn, target)
+    return f"{remark}. {KEEPS_ITS_GRID}" if _keeps_its_grid(as_written, rubric) else remark
 
 
 def _traced_afresh(fn: Function) -> Function:
@@ -73,6 +78,16 @@ def _traced_afresh(fn: Function) -> Function:
             return fn(*arguments, **options)
 
     return call
+
+
+def _keeps_its_grid(fn: Function, rubric: Rubric) -> bool:
+    """Whether a second grid, which the learner may well try, would meet that fault."""
+    first, second = rubric.cases[0], rubric.fresh_cases[-1]
+    with _SIZES(object()):
+        traced(fn, first)
+        after_another = str(traced(fn, second))
+    with _SIZES(object()):
+        return after_another != str(traced(fn, second))
 
 
 def traced(fn: Function, case: Case) -> Any:

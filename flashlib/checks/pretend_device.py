@@ -56,23 +56,22 @@ class PretendDevice:
             return Diagnosis("own_clock")
         if "ct" in timed:
             return Diagnosis("no_waiting")
-        times = self.taken[before.count("c") :]
+        repeats, calls = len(self.durations), len(self.taken)
+        times = self.taken[before.count("c") :][-repeats:]
+        # A warm-up may read the clock too, so with no call before the clock, look for a spare one.
+        is_cold = "w" not in before if "c" in before else calls <= repeats
         for summary, of in SUMMARIES.items():
             if times and math.isclose(reported, of(times)):
-                cold = [] if "cw" in before else ["no_warm_up"]
-                return Diagnosis(*cold, "not_median", summary=summary)
-        if "cw" not in before:
-            drops_it = len(times) > 1 and math.isclose(reported, statistics.median(times[1:]))
-            if drops_it and len(self.taken) <= len(self.durations):
-                return Diagnosis("timings_miscounted", calls=len(self.taken))
-            if not drops_it:
-                return Diagnosis("no_warm_up")
-        if len(times) != len(self.durations):
-            return Diagnosis("timings_miscounted", calls=len(self.taken))
-        if reported == times[len(times) // 2]:
-            return Diagnosis("not_sorted")
-        if f"t{timed}" != "tcwt" * len(times):
+                return Diagnosis(*["no_warm_up"] if is_cold else [], "not_median", summary=summary)
+        drops_the_first = len(times) > 1 and math.isclose(reported, statistics.median(times[1:]))
+        if is_cold and not drops_the_first:
+            return Diagnosis("no_warm_up")
+        if calls <= repeats:
+            return Diagnosis("timings_miscounted", calls=calls)
+        if not f"t{timed}".endswith("tcwt" * repeats):
             return Diagnosis("clock_misread")
+        if reported == times[repeats // 2]:
+            return Diagnosis("not_sorted")
         if reported in times:
             return Diagnosis("not_median", summary="wrong one")
-        return None
+        return Diagnosis("timings_miscounted", calls=calls) if calls > repeats + 1 else None

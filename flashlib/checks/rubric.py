@@ -21,9 +21,9 @@ class Rubric:
     mistakes: Sequence[Mistake] = ()
     outputs: tuple[str, ...] = ("the output",)
     small_cases: Sequence[Case] = ()  # in order of size, for showing a failure
-    # An answer that fails, but is right on one of these, has the mistake that it is named for.
-    easier_cases: Mapping[str, Case] = dataclasses.field(default_factory=dict)
-    one_tile: Case | None = None  # the last resort among those
+    # By the name of a mistake: an input that it survives, then others that differ in that alone.
+    contrasts: Mapping[str, Sequence[Case]] = dataclasses.field(default_factory=dict)
+    one_tile: Case | None = None  # if nothing else tells, is it at least right for this?
     probe: Probe | None = None
     has_empty_rows: bool = False  # some tile is wholly hidden from some of its queries
     if_unstable: str | None = None  # the mistake behind any overflow on large inputs alone

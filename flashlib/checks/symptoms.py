@@ -1,10 +1,12 @@
 """Names a mistake that no model has, from what the results themselves show."""
 
+import functools
 from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
 
+from flashlib.checks import evidence
 from flashlib.checks.answer import Answer
 from flashlib.checks.cases import ROUGH, is_wrong, matches
 from flashlib.checks.rubric import Outcome, Rubric, outcome_of
@@ -20,7 +22,7 @@ def of_ordinary_inputs(
         _of_nans(rubric, failure)
         or _of_rounding(failure, outcomes)
         or _of_one_output(answer, rubric, failure)
-        or (rubric.probe(answer, rubric.model, failure.case) if rubric.probe else None)
+        or _probed(answer, rubric, failure)
         or _ignored_argument(answer, rubric, failure)
     )
     if easier := right_when_easier(answer, rubric):
@@ -32,9 +34,18 @@ def of_ordinary_inputs(
 
 
 def right_when_easier(answer: Answer, rubric: Rubric) -> list[str]:
-    """The first mistake, if any, whose easier input the answer gets right."""
-    cases = rubric.easier_cases.items()
-    return next(([name] for name, case in cases if answer.is_right(rubric.model, case)), [])
+    """The first mistake, if any, whose easy input it gets right, and one of whose twins wrong."""
+    for name, (easy, *twins) in rubric.contrasts.items():
+        is_right = functools.partial(answer.is_right, rubric.model)
+        if is_right(easy) and not all(map(is_right, twins)):
+            return [name]
+    return []
+
+
+def _probed(answer: Answer, rubric: Rubric, failure: Outcome) -> Diagnosis | None:
+    """A probe's words name positions in this very input, so no smaller one may be shown."""
+    found = rubric.probe(answer, rubric.model, failure.case) if rubric.probe else None
+    return found and evidence.shown(found, failure, rubric.outputs)
 
 
 def _of_nans(rubric: Rubric, failure: Outcome) -> Diagnosis | None:

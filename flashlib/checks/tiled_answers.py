@@ -26,7 +26,7 @@ def attention_rubric(model: Function, mistakes: list[Mistake], is_tiled: bool = 
         [plain(40, 56, 12, *tile(8))],
         mistakes,
         small_cases=[plain(n, keys, 2, *tile(2)) for n, keys in ((2, 4), (4, 6))],
-        easier_cases={"equal_lengths_only": plain(48, 48, 8, *tile(16))},
+        contrasts={"equal_lengths_only": [plain(48, n, 8, *tile(16)) for n in (48, 64, 32)]},
         one_tile=plain(16, 16, 8, 16) if is_tiled else None,
         probe=probe_weights,
     )

@@ -23,7 +23,6 @@ def probe_weights(answer: Answer, model: Function, case: Case) -> Diagnosis | No
         if wrong.any():
             if found := _of_the_sums(got, expected) or explain(got, expected, case.block):
                 found.more = f"The wrong rows are those of queries {_rows(wrong)}."
-                found.failing_input = case
                 found.maps = [tile_map("the weights", wrong, case.block, axes=("query", "key"))]
             return found
     return None

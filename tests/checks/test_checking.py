@@ -107,8 +107,11 @@ def test_a_kernel_at_the_top_level_passes_though_jax_keeps_its_first_grid(capsys
     head, *lines = answers.cells("answer")["pallas_row_sums"][1].splitlines()
     call = lines.index("    return pl.pallas_call(")
     source = "\n".join([*(line[4:] for line in lines[1:call]), head, *lines[call:]])
-    flashlib.check("pallas_row_sums", answers.define("pallas_row_sums", source))
-    assert "passed" in capsys.readouterr().out
+    answer = answers.define("pallas_row_sums", source)
+    flashlib.check("pallas_row_sums", answer)
+    answer(jax.numpy.ones((128, 256)), 128, interpret=True)
+    is_faulty = answer(jax.numpy.ones((128, 384)), 128, interpret=True)[0, 0] != 384
+    assert ("Beware" in capsys.readouterr().out) == is_faulty
 
 
 def test_an_error_keeps_the_learners_line():

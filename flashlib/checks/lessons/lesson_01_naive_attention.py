@@ -89,7 +89,7 @@ def check_longest_sequence(fn: Function) -> None:
     ]
     examples = [(400, 1, 1), (399, 1, 1), (2400, 2, 3), (16 * GiB, 1, 8), (31 * GiB, 3, 12)]
     choices = ([10**5, 3 * 10**6, 5 * MiB, 128 * MiB], range(1, 6), range(1, 13))
-    check_formula(fn, Formula(model, mistakes, examples, choices))
+    check_formula(fn, Formula(model, mistakes, examples, choices, if_one_out="not_rounded_down"))
 
 
 @lesson.exercise(
@@ -227,7 +227,7 @@ def check_window_attention(fn: Function) -> None:
         [plain(30, 36, 12, 7)],
         mistakes,
         small_cases=[plain(4, 4, 2, 2)],
-        easier_cases={"equal_lengths_only": plain(20, 20, 8, 3)},
+        contrasts={"equal_lengths_only": [plain(20, keys, 8, 3) for keys in (20, 24)]},
         probe=probe_weights,
     )
     check_values(Answer(fn), rubric)

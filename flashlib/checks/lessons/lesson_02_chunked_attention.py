@@ -208,27 +208,23 @@ def check_ragged_attention(fn: Function) -> None:
         *SOFTMAX,
         *CHUNKS,
     ]
-    answer = Answer(fn)
     rubric = Rubric(
         model,
-        head_cases(96, 128, 16, 28),
+        [*head_cases(96, 128, 16, 28), plain(48, 32, 8, 16), plain(5, 8, 8, 16)],
         [plain(45, 50, 12, 8)],
         mistakes,
         small_cases=[plain(3, 3, 2, 2)],
-        easier_cases={
-            "equal_lengths_only": plain(45, 45, 8, 8),
-            "whole_chunks_only": plain(48, 64, 8, 16),
+        contrasts={
+            "equal_lengths_only": [plain(45, keys, 8, 8) for keys in (45, 53)],
+            "whole_chunks_only": [plain(queries, 64, 8, 16) for queries in (48, 45)],
+            "short_chunks_only": [plain(5, 8, 8, chunk) for chunk in (2, 16)],
         },
         probe=probe_weights,
     )
+    answer = Answer(fn)
+    # The last chunk's faults first, which would otherwise hide behind an error on a short input.
+    check_values(answer, dataclasses.replace(rubric, cases=rubric.cases[:-2]))
     check_values(answer, rubric)
-    # One at a time, so that each failure is put down to what is new in its input.
-    for case, easier in (
-        (plain(48, 64, 8, 16), {}),
-        (plain(5, 8, 8, 16), {"short_chunks_only": rubric.cases[0]}),
-        (plain(48, 32, 8, 16), {}),
-    ):
-        check_values(answer, dataclasses.replace(rubric, cases=[case], easier_cases=easier))
     check_memory(fn, many_tiles)
     # Prime lengths, which no chunk size divides.
     check_memory(fn, lambda scale: plain(*{1: (127, 157), 2: (251, 317)}[scale], 2, 32))

@@ -10,6 +10,7 @@ from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.tiled_answers import check_tiling
 from flashlib.checks.values import check_values
+from flashlib.checks.verdict import Diagnosis
 
 lesson = Lesson(
     "03",
@@ -99,7 +100,13 @@ def check_add_tile(fn: Function) -> None:
     fresh = [Case("ordinary", (fresh_m + 1, 1 + np.abs(fresh_total), fresh_s))]
     small = [Case("ordinary", (m[:n], total[:n], s[:n])) for n in (2, 4)]
     outputs = ("the maximum", "the sum")
-    check_values(Answer(fn), Rubric(model, cases, fresh, mistakes, outputs, small))
+    try:
+        check_values(Answer(fn), Rubric(model, cases, fresh, mistakes, outputs, small))
+    except Diagnosis as found:
+        # With no mask and no product, a column that met a vector is all that can make a square.
+        if found.mistakes == ("shapes_differ",) and str((len(m), len(m))) in found.more:
+            found.mistakes = ("row_for_column",)
+        raise
 
 
 @lesson.exercise(

@@ -159,7 +159,7 @@ def check_windowed_tiles(fn: Function) -> None:
         [plain(40, 48, 12, 13, 8)],
         [*skipping(WINDOW + CAUSAL), *BEFORE_START, *ONLINE],
         small_cases=[plain(4, 4, 2, 2, 2)],
-        easier_cases={"equal_lengths_only": plain(96, 96, 16, 34, 32)},
+        contrasts={"equal_lengths_only": [plain(96, keys, 16, 34, 32) for keys in (96, 128)]},
         probe=probe_weights,
         has_empty_rows=True,
     )

@@ -110,7 +110,7 @@ def check_pallas_row_sums(fn: Function) -> str:
     cancelling = np.tile(np.repeat(np.array([2, -2], "float32"), 128), (128, 1))
     cancelling[:, 0] = 3  # the first block sums to 257, which bf16 rounds to 256
     cases = [_case("ordinary", normal(shape)[0], 128) for shape in ((256, 384), (384, 256))]
-    fresh = [_case("ordinary", normal((256, 1024))[0], 256)]
+    fresh = [_case("ordinary", normal((256, 1024))[0], block) for block in (256, 128)]
     mistakes: list[Mistake] = [
         ("last_tile_only", {"columns": slice(-1, None)}),
         *(("end_tile_dropped", {"columns": kept}) for kept in (slice(-1), slice(1, None))),

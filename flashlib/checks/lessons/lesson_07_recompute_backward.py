@@ -112,7 +112,7 @@ def _check_backward(fn: Function, mistakes: list[Mistake], causal: bool) -> None
         mistakes,
         GRADIENTS,
         [case(2, 2, 2, 2), case(4, 4, 2, 2)],
-        easier_cases={"equal_lengths_only": case(48, 48, 8, 16)},
+        contrasts={"equal_lengths_only": [case(48, keys, 8, 16) for keys in (48, 64, 32)]},
         one_tile=case(16, 16, 8, 16),
         if_unstable="overflows",
     )

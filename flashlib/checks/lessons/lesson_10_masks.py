@@ -230,7 +230,9 @@ def check_chat_ranges(fn: Function) -> None:
         [case("55555888223330", "11100110101000")],
         mistakes,
         ("the mask of your ranges",),
-        easier_cases={"rising_ids_only": case("111222223333", "100111001100")},
+        contrasts={
+            "rising_ids_only": [case(ids, "10011100110") for ids in ("11122222333", "33311111222")]
+        },
         probe=_first_wrong_range,
     )
     check_values(Answer(as_mask), rubric)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from flashlib.checks import observing, provenance
+from flashlib.checks import evidence, observing, provenance
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import EXACT, ROUGH, Case, Values
 from flashlib.checks.formulas import Formula, check_formula
 from flashlib.checks.forward_model import CAUSAL, Recipe, visible
-from flashlib.checks.inputs import head, normal
+from flashlib.checks.inputs import LOGIT, head, normal
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.rubric import Mistake, Rubric
+from flashlib.checks.rubric import Mistake, Rubric, outcome_of
 from flashlib.checks.rules import check_memory
 from flashlib.checks.values import check_values
 from flashlib.checks.verdict import Diagnosis, given
@@ -266,8 +266,25 @@ def check_attention_received(fn: Function) -> None:
         mistakes,
         small_cases=[case("ordinary", 4, 2, 2)],
         one_tile=case("ordinary", 8, 4, 8),
+        probe=_first_wrong_row,
         if_unstable="overflows",
         traps={"hidden": "weights_times_mask"},
     )
     check_values(Answer(fn), rubric)
     check_memory(fn, lambda scale: case("ordinary", 256 * scale, 2, 32))
+
+
+def _first_wrong_row(answer: Answer, model: Function, case: Case) -> Diagnosis | None:
+    """With equal scores, and a huge logsumexp for every query but one, the sums are its mask."""
+    q, _, lse = case.arrays
+    for query in range(len(q)):
+        alone = np.where(np.arange(len(q)) == query, 0, LOGIT).astype(lse.dtype)
+        _, (got,), (expected,) = outcome_of(
+            answer, model, case.with_array(0, 0 * q).with_array(2, alone)
+        )
+        if not np.isin(got, (0, 1)).all():
+            return None
+        if (got != expected).any():
+            keys, wanted = (evidence.listed(np.flatnonzero(x)) for x in (got, expected))
+            return Diagnosis("wrong_keys_seen", query=query, keys=keys, wanted=wanted)
+    return None

@@ -73,8 +73,8 @@ COLLECTING = ("all_gather", "all_to_all", "psum", "reduce_scatter")
             "math.ceil."
         ),
         "rounded_too_soon": (
-            "It rounds peak / link, or the size of the group, before the rest is worked out. Round "
-            "once, at the end."
+            "Something is rounded too soon, or rounded down, as // does. Work the whole quotient "
+            "out with /, and round it up once, at the end."
         ),
     },
 )
@@ -106,7 +106,7 @@ def check_fewest_queries(fn: Function) -> None:
     examples = [(64, 4, 2, 2), (66, 4, 2, 2), (*v5e, 8, 8), (*v5e, 32, 8)]
     peaks = [n * 10**12 for n in (123, 197, 275, 920)]
     choices = (peaks, [n * 10**9 for n in (45, 70, 90)], [8, 16, 32, 64], [1, 2, 4, 8])
-    check_formula(fn, Formula(model, mistakes, examples, choices))
+    check_formula(fn, Formula(model, mistakes, examples, choices, if_one_out="rounded_too_soon"))
 
 
 def _on_every_chip(fn: Function, *arguments: Any) -> Any:
@@ -154,8 +154,8 @@ def _rubric(
         return Case(kind, arrays, (chips,), tolerance, names=(*names, "chips"), tile=keys_each)
 
     cases = [case(4), case(3), case(4, "high and low")]
-    easier = {"four_chips_only": case(4), "eight_chips_only": case(8)}
-    return Rubric(model, cases, [case(5)], mistakes, easier_cases=easier, **options)
+    contrasts = {"four_chips_only": [case(4), case(3)], "eight_chips_only": [case(8), case(4)]}
+    return Rubric(model, cases, [case(5)], mistakes, contrasts=contrasts, **options)
 
 
 @lesson.exercise(

@@ -62,6 +62,7 @@ WRONG = {
         ("mask_with_zero", "-jnp.inf", "0"),
     ],
     "longest_sequence": [
+        ("argument_inverted", "(4 * batch * heads)", "4 // batch * heads"),
         (
             "too_few_bits",
             "math.isqrt(memory // (4 * batch * heads))",

@@ -15,6 +15,7 @@ WRONG = {
         ("weights_do_not_sum", "keep * out + p @ v_tile", "keep * (out + p @ v_tile)"),
     ],
     "add_tile": [
+        ("row_for_column", "s.max(axis=1, keepdims=True)", "s.max(axis=1)"),
         ("sum_not_rescaled", "jnp.exp(m - new_m) * ", ""),
         ("rescale_inverted", "m - new_m) *", "new_m - m) *"),
     ],

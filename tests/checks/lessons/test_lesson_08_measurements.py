@@ -7,6 +7,13 @@ from tools import answers
 WRONG = {
     "spill_length": [("off_by_one_step", "< 128", "<= 128")],
     "median_time": [
+        (
+            "not_median",
+            "    call().block_until_ready()\n    times",
+            "    clock(), call().block_until_ready(), clock()\n    times",
+            "statistics.median",
+            "min",
+        ),
         ("not_sorted", "statistics.median(times)", "times[repeats // 2]"),
         ("timings_miscounted", "range(repeats)", "range(repeats - 1)"),
         (

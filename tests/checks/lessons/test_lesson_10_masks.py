@@ -13,6 +13,7 @@ WRONG = {
         ("window_off_by_one", "< window", "<= window"),
     ],
     "chat_ranges": [
+        ("padding_sees", "    return start", "    stop[ids == 0] = 1\n    return start"),
         ("not_integers", "len(ids)), int)", "len(ids)))"),
         ("stop_wrong", "places[0] + is_prompt", "is_prompt"),
         ("documents_leak", "start[places] = places[0]", "pass"),

@@ -19,6 +19,7 @@ WRONG = {
         ),
     ],
     "attention_received": [
+        ("wrong_keys_seen", "k_start=start", "start"),
         ("no_mask", "True", "False"),
         ("whole_matrix", "lax.map(columns, ", "jax.vmap(columns)("),
         (
