@@ -25,6 +25,8 @@ from flashlib.measure.trace.tracing import trace_of
 CHIP = measure.CHIPS["v5e"]
 # Nine in ten of the trace's times are within about this of the compiler's (docs/measuring.md).
 TIME_DOUBT = 0.25
+MAY_NOT_FIT = "Whether that fits in VMEM is too close to call"
+MAY_BE_SLOW = "That misses the target, but by less than the estimate's error"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +99,7 @@ def _by_the_trace(program: Function, target: Target) -> str:
     reading, doubts = price(), []
     if reading.failure and reading.failure.kind == "VMEM" and _may_yet_fit(program, target):
         reading = price(vmem_mib=CHIP.vmem_bytes // MiB)
-        doubts.append("Whether that fits in VMEM is too close to call")
+        doubts.append(MAY_NOT_FIT)
     if reading.failure and reading.failure.kind != "unavailable":
         raise _unfit(reading.failure)
     _check_time(reading, target, target.time_doubt)
@@ -105,7 +107,7 @@ def _by_the_trace(program: Function, target: Target) -> str:
     if not (reading.time and reading.vmem):
         return f"{lowers}; its trace could not be priced"
     if target.seconds and reading.time.value > target.seconds:
-        doubts.append("That misses the target, but by less than the estimate's error")
+        doubts.append(MAY_BE_SLOW)
     needs = f"it needs {reading.vmem.amount} of VMEM and takes {reading.time}"
     return ". ".join([f"{lowers}; {needs}", *doubts])
 

@@ -10,7 +10,7 @@ from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Case
 from flashlib.checks.formulas import Formula, check_formula, one_number
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.on_chip import CHIP, Target, check_on_chip
+from flashlib.checks.on_chip import CHIP, MAY_BE_SLOW, MAY_NOT_FIT, Target, check_on_chip
 from flashlib.checks.pretend_device import PretendDevice
 from flashlib.checks.rubric import Mistake
 from flashlib.checks.verdict import Diagnosis, given
@@ -185,9 +185,11 @@ def check_choose_blocks(fn: Function) -> str:
             raise
 
     # The trace goes first, since the compiler would take minutes to refuse very large blocks.
-    found = [check(*shape, by_trace=True) for shape in chosen]
-    found += [check(*shape, by_trace=False) for shape in timed if has_compiler()]
-    return found[-1]
+    found = {shape: check(*shape, by_trace=True) for shape in chosen}
+    found |= {shape: check(*shape, by_trace=False) for shape in timed if has_compiler()}
+    in_doubt = (x for x, words in found.items() if words.endswith((MAY_NOT_FIT, MAY_BE_SLOW)))
+    length, dim = next(in_doubt, timed[-1])
+    return f"for {length:,} tokens and heads of {dim:,}, {found[length, dim]}"
 
 
 def _chosen_blocks(fn: Function, length: int, dim: int) -> tuple[int, ...]:

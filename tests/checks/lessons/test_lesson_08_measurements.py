@@ -54,3 +54,11 @@ def test_the_bugs_given_in_median_time_are_named():
 def test_a_solution_reworded_passes(name, changes, capsys):
     flashlib.check(name, answers.edited(name, *changes))
     assert capsys.readouterr().out.startswith(f"{name}: passed")
+
+
+def test_a_choice_of_blocks_that_may_not_fit_is_pointed_out(monkeypatch, capsys):
+    monkeypatch.setenv("FLASHLIB_COMPILER", "off")
+    flashlib.check("choose_blocks", answers.edited("choose_blocks", "256 + dim", "256 - dim"))
+    said = capsys.readouterr().out
+    assert "for 6,144 tokens and heads of 768" in said
+    assert "too close to call" in said
