@@ -22,7 +22,7 @@ from flashlib.measure.trace.kernel import Kernel
 ARITHMETIC = {"dot_general", "exp", "exp2", "reduce_sum", "reduce_max", "cumsum"}
 INTERPRETED = (("interpret", True),)
 # An output that is written too soon looks like any of these.
-TILES_LOST = {"tile_dropped", "end_tile_dropped", "first_tile_only", "no_weights", "unnamed"}
+TILES_LOST = {"tile_dropped", "end_tile_dropped", "no_weights", "unnamed"}
 KEEPS_ITS_GRID = (
     "Beware, though: given a second grid, this JAX would keep the kernel's first pl.num_programs. "
     "Pass the kernel as functools.partial(kernel), as lesson 05 does"
@@ -94,7 +94,8 @@ def traced(fn: Function, case: Case) -> Any:
     try:
         return jax.make_jaxpr(case.bind(fn))(*case.arrays)
     except Exception as error:
-        raise explain(error) from error
+        with given(case):
+            raise explain(error) from error
 
 
 def kernel_calls(program: Any) -> list[Any]:

@@ -176,7 +176,7 @@ def test_without_the_compiler_a_kernel_is_lowered_and_priced_from_its_trace(monk
     said = capsys.readouterr().out
     assert "it lowers for a v5e" in said
     assert "needs 1 MiB of VMEM" in said
-    assert "(estimated from the trace)" in said
+    assert said.endswith("(estimated from the trace).\n")
     small = answers.edited("pallas_transpose", "    block = ", "    block_size = 32\n    block = ")
     assert failure_of("pallas_transpose", small).mistakes == ("tiling_rule",)
 
