@@ -26,7 +26,6 @@ from flashlib.checks.rules import check_own_work
 from flashlib.checks.values import check_values
 from flashlib.checks.weights import probe_weights
 from flashlib.measure import Workload, has_compiler, price_version, shaped
-from flashlib.measure.estimating import Source
 
 lesson = Lesson(
     "11",
@@ -210,12 +209,15 @@ def check_fastest_attention(fn: Function) -> str:
         CAUSAL + SOFTMAX,
         probe=probe_weights,
     )
+    price = functools.partial(price_version, "flashlib", RACE, fresh=False, use_device=False)
+    compiled = price(using="compiler").reading.time  # live, or else from the record
     # Like is raced against like, so most of the trace's error is on both sides.
-    source: Source = "compiler" if has_compiler() else "trace"
-    ours = price_version("flashlib", RACE, fresh=False, use_device=False, using=source).reading.time
-    assert ours, "flashlib.attention is priced by every source"
+    ours = compiled if has_compiler() and compiled else price(using="trace").reading.time
+    assert ours, "the trace prices flashlib.attention"
     advice = "The target is flashlib.attention's time. measure.units_in_use shows what is idle."
     arrays = (shaped(RACE.heads, RACE.length, RACE.dim),) * 3
     target = Target(arrays, (), ours.value, advice, wrap=_every_head, time_doubt=0.1)
     totals = long_sum(RACE.length, RACE.length // 128, 128, RACE.dim, interpret=True)
-    return f"{check_kernel(fn, rubric, target, may_skip=True, long_sum=totals)}; ours takes {ours}"
+    found = check_kernel(fn, rubric, target, may_skip=True, long_sum=totals)
+    beside = f", and {compiled} by the compiler's record" if compiled and ours.is_traced else ""
+    return f"{found}. Ours takes {ours}{beside}"
