@@ -36,6 +36,10 @@ def pages() -> dict[str, bytes]:
     return {name: (_root() / name).read_bytes() for name in PAGES}
 
 
+def text_of(name: str) -> str:
+    return (_root() / name).read_text(encoding="utf-8")
+
+
 def _root() -> Path:
     """A wheel has the course inside the package, and a clone beside it."""
     for root in (PACKAGE / "course", PACKAGE.parent):
@@ -51,22 +55,30 @@ def hand_out(files: Mapping[str, bytes], directory: Path) -> bool:
     written, kept = 0, []
     for name, content in files.items():
         target = directory / name
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OSError(
-                f"cannot make {target.parent} ({error.strerror}); name another DIR"
-            ) from error
-        if write_new(target, content):
+        if write_missing(target, content):
             written += 1
         elif not target.is_file() or target.read_bytes() != content:
             kept.append(target)
-    same = len(files) - written - len(kept)
-    summary = f"Wrote {written} {'file' if written == 1 else 'files'} into {directory}."
-    if same:
-        summary += f" Left alone {same} that {'is' if same == 1 else 'are'} up to date."
-    print(summary)
+    print(tally(directory, written, same=len(files) - written - len(kept)))
     if kept:
         print("Left alone, since they differ from these; move one away to get it afresh:")
         print(*(f"  {path}" for path in kept), sep="\n")
     return not kept
+
+
+def write_missing(target: Path, content: bytes) -> bool:
+    """With any folders that it needs. False if something is there already."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OSError(
+            f"cannot make {target.parent} ({error.strerror}); name another DIR"
+        ) from error
+    return write_new(target, content)
+
+
+def tally(directory: Path, written: int, same: int) -> str:
+    summary = f"Wrote {written} {'file' if written == 1 else 'files'} into {directory}."
+    if same:
+        summary += f" Left alone {same} that {'is' if same == 1 else 'are'} up to date."
+    return summary

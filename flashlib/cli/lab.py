@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from flashlib.cli import course
+from flashlib.cli import course, upgrading
 from flashlib.host import stack
 
 
@@ -18,10 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """Copy the course, overwriting nothing, and open the copy in JupyterLab."""
+    """Copy the course, or update the files that you have not changed, and open it in JupyterLab."""
     if not options.copy_only and (reasons := stack.why_no_jax()):
         raise OSError(" ".join(reasons))
-    course.hand_out(course.notebooks() | course.pages(), options.directory)
+    upgrading.update(course.notebooks() | course.pages(), options.directory)
     return 0 if options.copy_only else serve(options.directory, options.ip)
 
 
