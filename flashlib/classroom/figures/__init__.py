@@ -14,6 +14,7 @@ from flashlib.classroom.figures.floats import (
     running_totals,
 )
 from flashlib.classroom.figures.hardware import calibration, chip, memory_wall, roofline, round_trip
+from flashlib.classroom.figures.matrices import attention_shapes
 from flashlib.classroom.figures.meshes import shard_layout
 from flashlib.classroom.figures.models import loss_curves, real_attention
 from flashlib.classroom.figures.pages import page_table
@@ -31,6 +32,7 @@ __all__ = [
     "Curve",
     "Picture",
     "attention_map",
+    "attention_shapes",
     "backward_sums",
     "biased_weights",
     "block_map",
