@@ -7,11 +7,11 @@ from flashlib.host import system
 
 if TYPE_CHECKING:
     from flashlib.api import attention
-    from flashlib.checks import CheckFailed, check, hint
+    from flashlib.checks import CheckFailed, check, hint, keep_going
     from flashlib.host.starting import start
     from flashlib.ring_api import ring_attention
 
-__all__ = ["CheckFailed", "attention", "check", "hint", "ring_attention", "start"]
+__all__ = ["CheckFailed", "attention", "check", "hint", "keep_going", "ring_attention", "start"]
 __version__ = "0.1.0"
 _HOMES = {"attention": "api", "ring_attention": "ring_api", "start": "host.starting"}
 

@@ -1,7 +1,8 @@
-"""`check` and `hint`."""
+"""`check`, `hint` and `keep_going`."""
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Iterator
 
 import jax
@@ -50,6 +51,21 @@ def hint(name: str, level: int = 1) -> None:
             f"level={level!r}; pass 1 for a nudge, 2 for the approach or 3 for nearly the code"
         )
     print(hints[int(level) - 1])
+
+
+@contextlib.contextmanager
+def keep_going() -> Iterator[None]:
+    """If a check in this block fails, print its diagnosis and skip the rest of the block.
+
+    A workshop's notebook uses it so that "Run all" gets past the exercises that are still to do.
+    """
+    try:
+        yield
+    except CheckFailed as failure:
+        if failure.mistakes == ("not_attempted",):  # with no hint, which nobody has asked for yet
+            print(str(failure).partition("\n")[0])
+        else:
+            print("".join(failure._render_traceback_()), file=sys.stderr)
 
 
 def _check_signature(exercise: Exercise, fn: Function) -> None:

@@ -19,6 +19,13 @@ COMMANDS = {
     "grade": grade,
     "doctor": doctor,
 }
+_FOR_A_PLAN = {
+    "jinja2": "jinja2",
+    "latex2mathml": "latex2mathml",
+    "markdown_it": "markdown-it-py",
+    "mdit_py_plugins": "mdit-py-plugins",
+    "pygments": "pygments",
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -52,6 +59,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _cure_for(error: ImportError) -> str:
     package = (error.name or "").partition(".")[0]
+    if package in _FOR_A_PLAN:
+        return f"To install all that --plan needs: pip install {' '.join(_FOR_A_PLAN.values())}"
     if package != "nbformat" and (reasons := stack.why_no_jax()):  # `export` needs that alone
         return " ".join(reasons)
     if package in ("nbformat", "nbval", "pytest"):  # no lesson needs these, so doctor passes them

@@ -176,6 +176,8 @@ def test_a_workshop_sets_up_once_and_is_marked_on_the_learners_work_alone(tmp_pa
         (["--repo", ""], "OWNER/NAME"),
         (["--repo", "a/b", "--branch", 'x"'], "a branch or a tag"),
         (["--branch", "main"], "pass that too"),
+        *[(["--plan", bad], "one of 90-minute, half-day, two-day") for bad in ("week", "")],
+        (["--plan", "half-day", "--workshop", "01"], "pass one of them"),
         *[(["--workshop", bad], "such as 01-07") for bad in ("07-01", "01-99", "all", "")],
     ],
 )

@@ -29,35 +29,50 @@ _ABOUT_SOLUTIONS = re.compile(r" The \[solutions\]\([^)]*\)[^.]*\.")
 def export(
     directory: Path, repository: Repository | None, with_solutions: bool, lessons: str | None
 ) -> None:
-    notebooks = {
+    notebooks = read_course(with_solutions)
+    contents = (
+        {name: [name] for name in notebooks} if lessons is None else _joins(lessons, notebooks)
+    )
+    homes = {part: file for file, parts in contents.items() for part in parts}
+    for part in homes:
+        relink(notebooks[part], part, homes, repository, with_solutions)
+    if lessons is not None:
+        notebooks = {
+            file: workshop.joined({part: notebooks[part] for part in parts})
+            for file, parts in contents.items()
+        }
+    write_out(notebooks, {}, directory, repository, with_solutions)
+
+
+def read_course(with_solutions: bool) -> dict[str, NotebookNode]:
+    return {
         name: nbformat.reads(content.decode(), as_version=4)
         for name, content in course.notebooks().items()
         if with_solutions or not name.startswith("solutions/")
     }
-    contents = (
-        {name: [name] for name in notebooks} if lessons is None else _plan(lessons, notebooks)
-    )
-    homes = {part: file for file, parts in contents.items() for part in parts}
+
+
+def write_out(
+    notebooks: Mapping[str, NotebookNode],
+    others: Mapping[str, bytes],
+    directory: Path,
+    repository: Repository | None,
+    with_solutions: bool,
+) -> None:
+    """Make the notebooks ready for a host, write whatever is missing, and say what comes next."""
     setup = (
         first_cell.from_repository(repository.name, repository.branch)
         if repository
         else first_cell.embedded()
     )
     files = {}
-    for file, parts in contents.items():
-        for part in parts:
-            _relink(notebooks[part], part, homes, repository, with_solutions)
-        whole = (
-            notebooks[file]
-            if lessons is None
-            else workshop.joined({p: notebooks[p] for p in parts})
-        )
+    for file, notebook in notebooks.items():
         if repository:
-            whole.cells[0].source = whole.cells[0].source.replace(
-                "\n", f"\n\n{repository.badges(file)}\n", 1
-            )
-        files[file] = _finished(whole, setup, is_folded=repository is None)
-    is_whole = course.hand_out(files | course.pages(), directory)
+            title = notebook.cells[0]
+            first_line, _, rest = title.source.partition("\n")
+            title.source = f"{first_line}\n\n{repository.badges(file)}\n{rest}"
+        files[file] = _finished(notebook, setup, is_folded=repository is None)
+    is_whole = course.hand_out({**files, **others, **course.pages()}, directory)
     for file, content in files.items():
         if len(content) >= KAGGLE_LIMIT_BYTES:
             print(f"{file} is over 1 MB, which Kaggle refuses; for Kaggle, join fewer lessons.")
@@ -72,20 +87,20 @@ def export(
             f"{repository.name}. The first is then at\n  {repository.on_colab(next(iter(files)))}"
         )
     else:
-        print("Upload any one of them to Colab or Kaggle, and run it.")
+        print("Upload any one of the notebooks to Colab or Kaggle, and run it.")
 
 
-def _plan(lessons: str, notebooks: Mapping[str, NotebookNode]) -> dict[str, list[str]]:
+def _joins(lessons: str, notebooks: Mapping[str, NotebookNode]) -> dict[str, list[str]]:
     """A workshop's files, and the notebooks that go into each."""
     numbers = workshop.lesson_range(lessons, notebooks)
     stem = f"workshop_{numbers[0]}-{numbers[-1]}"
-    plan = {f"{stem}.ipynb": workshop.parts(numbers, notebooks, "notebooks", "exercises")}
+    files = {f"{stem}.ipynb": workshop.parts(numbers, notebooks, "notebooks", "exercises")}
     if solutions := workshop.parts(numbers, notebooks, "solutions"):
-        plan[f"{stem}_solutions.ipynb"] = solutions
-    return plan
+        files[f"{stem}_solutions.ipynb"] = solutions
+    return files
 
 
-def _relink(
+def relink(
     notebook: NotebookNode,
     name: str,
     homes: Mapping[str, str],

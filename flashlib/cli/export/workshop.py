@@ -1,7 +1,8 @@
 """Joins lessons and their exercises into one notebook, so that a class sets up once."""
 
 import re
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
 import nbformat
@@ -50,14 +51,19 @@ def joined(by_name: Mapping[str, NotebookNode]) -> NotebookNode:
     opening += "\n".join(f"- {title.replace('. ', ': ', 1)}" for title in titles)
     cells = [cell for notebook in notebooks for cell in notebook.cells]
     setups = [cell for cell in cells if first_cell.TAG in cell.metadata.get("tags", [])]
-    for cell in cells:
-        # So that an exercise left undone does not stop "Run all" short of the next lesson.
-        if cell.cell_type == "code" and "flashlib.check(" in cell.source:
-            cell.metadata["tags"] = [*cell.metadata.get("tags", []), "raises-exception"]
+    if not is_solutions:
+        keep_going_past_checks(cells)
     body = [cell for cell in cells if cell not in setups]
     whole = nbformat.v4.new_notebook(metadata=notebooks[0].metadata)
     whole.cells = [nbformat.v4.new_markdown_cell(opening), setups[0], *body]
     return whole
+
+
+def keep_going_past_checks(cells: Iterable[NotebookNode]) -> None:
+    """So that an exercise left undone does not stop "Run all" short of the next lesson."""
+    for cell in cells:
+        if cell.cell_type == "code" and "flashlib.check(" in cell.source:
+            cell.source = f"with flashlib.keep_going():\n{textwrap.indent(cell.source, '    ')}"
 
 
 def _number(name: str) -> str:

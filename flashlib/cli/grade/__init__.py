@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from flashlib.cli import plans
 from flashlib.host import devices
 
 
@@ -14,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--exercises", "NAME", "mark out of these exercises, and those of any --lessons"),
     ):
         add(flag, nargs="+", action="extend", default=[], metavar=metavar, help=about)
+    add("--plan", metavar="NAME", help=f"mark out of the exercises of {', '.join(plans.PLANS)}")
     add("--csv", type=Path, metavar="FILE", help="also write a table of verdicts")
     add("--timeout", type=float, default=30, metavar="S", help="for one step (default: 30)")
     add("--memory", type=int, default=4000, metavar="MB", help="for one notebook (default: 4000)")
@@ -21,10 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Mark notebooks. This runs their code, and is no sandbox."""
+    planned = [] if options.plan is None else plans.plan_named(options.plan).exercises
     with devices.leaving_the_chip_alone():
         from flashlib.cli.grade import assignment, marks, supervisor
 
-        assigned = assignment.assigned_exercises(options.lessons, options.exercises)
+        assigned = assignment.assigned_exercises(options.lessons, [*options.exercises, *planned])
         limits = supervisor.StepLimits(options.timeout, options.memory)
         marks.grade(options.paths, assigned, options.csv, limits)
     return 0

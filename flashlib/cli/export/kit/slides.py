@@ -1,0 +1,130 @@
+"""Makes slides of a lesson's section: what it shows goes on the wall, its prose in the notes."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import html
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from nbformat import NotebookNode
+
+from flashlib.cli import outline
+from flashlib.cli.export.kit.markup import MARKDOWN, coloured
+
+LONGEST_CAPTION = 170  # characters: about two lines of a slide
+FORMULAS_ON_A_SLIDE = 3
+SHOW_OF_HANDS = "Take a show of hands before anyone runs the cell. The next slide has the answer."
+_KINDS = {"paragraph_open": "prose", "math_block": "formula", "heading_open": "heading"}
+_BETWEEN_SENTENCES = re.compile(r"(?:(?<=[.?])|(?<=[.?]\*\*))\s+(?=[A-Z*`$(])")
+_ASKS_ABOUT_CODE = re.compile(r"\b(below|next cell|this (code|kernel|function|layer))\b")
+
+
+@dataclasses.dataclass
+class Slide:
+    title: str
+    kind: str  # which the style sheet knows it by
+    body: str  # HTML
+    notes: list[str]  # paragraphs of Markdown
+
+
+class Block(NamedTuple):
+    kind: str  # prose, predict, formula, exhibit (a table or a list), code, output or picture
+    text: str  # Markdown for prose and predictions, and otherwise HTML
+
+
+def slides_of(section: outline.Section) -> list[Slide]:
+    blocks = [block for cell in section.cells for block in blocks_of(cell)]
+    slides: list[Slide] = []
+    said: list[str] = []  # since the last thing that was shown
+    for at, block in enumerate(blocks):
+        last = slides[-1] if slides else None
+        if block.kind == "prose":
+            said.append(block.text)
+            if last:
+                last.notes.append(block.text)
+            continue
+        if block.kind == "predict":
+            slide = Slide(section.title, "predict", MARKDOWN.render(block.text), [SHOW_OF_HANDS])
+        elif last and last.kind == "predict":
+            if block.kind == "code":
+                last.body += block.text if _ASKS_ABOUT_CODE.search(last.body) else ""
+                continue
+            answer = next((b.text for b in blocks[at:] if b.kind == "prose"), "")
+            slide = Slide(
+                section.title, "answer", block.text + _caption(answer, from_end=False), []
+            )
+        else:
+            body = _caption(said[-1] if said else "", from_end=True) + block.text
+            if last and _belongs_on(last, block, is_adjacent=not said):
+                last.body, said = last.body + body, []
+                continue
+            slide = Slide(section.title, block.kind, body, said[-1:] if last else [])
+        slide.notes[:0] = [] if last else said
+        slides.append(slide)
+        said = []
+    return slides or [Slide(section.title, "prose", MARKDOWN.render(said[0]), said)]
+
+
+def _belongs_on(slide: Slide, block: Block, is_adjacent: bool) -> bool:
+    if block.kind == "formula":
+        shown = slide.body.count('display="block"')
+        return slide.kind == "formula" and shown < FORMULAS_ON_A_SLIDE
+    return is_adjacent and block.kind == "output" and slide.kind in ("code", "answer")
+
+
+def _caption(paragraph: str, from_end: bool) -> str:
+    """As many sentences as fit, from the end that is next to what they speak of. At least one."""
+    sentences = _BETWEEN_SENTENCES.split(paragraph)
+    while len(sentences) > 1 and len(" ".join(sentences)) > LONGEST_CAPTION:
+        sentences.pop(0 if from_end else -1)
+    return MARKDOWN.render(" ".join(sentences))
+
+
+def blocks_of(cell: NotebookNode) -> Iterator[Block]:
+    return _prose_blocks(cell) if outline.is_prose(cell) else _code_blocks(cell)
+
+
+def _prose_blocks(cell: NotebookNode) -> Iterator[Block]:
+    lines = cell.source.splitlines()
+    for token in MARKDOWN.parse(cell.source):
+        if token.level == 0 and token.map:
+            text = "\n".join(lines[token.map[0] : token.map[1]])
+            kind = _KINDS.get(token.type, "exhibit")
+            if kind == "prose":
+                yield Block("predict" if text == outline.prediction(cell) else kind, text)
+            elif kind != "heading":
+                yield Block(kind, MARKDOWN.render(text))
+
+
+def _code_blocks(cell: NotebookNode) -> Iterator[Block]:
+    """The code that draws a picture or a table is not itself worth a slide."""
+    if not any("image/png" in (d := o.get("data", {})) or "text/html" in d for o in cell.outputs):
+        yield Block("code", code_html(cell.source))
+    yield from _output_blocks(cell.outputs)
+
+
+def _output_blocks(outputs: Sequence[NotebookNode]) -> Iterator[Block]:
+    for output in outputs:
+        data = output.get("data", {})
+        if "image/png" in data:
+            alt = html.escape(output.metadata["image/png"]["alt"])
+            source = f"data:image/png;base64,{data['image/png'].strip()}"
+            yield Block("picture", f'<img alt="{alt}" src="{source}">')
+        elif "text/html" in data:
+            yield Block("output", data["text/html"])
+        else:
+            text = output.get("text") or data.get("text/plain", "")
+            yield Block("output", f'<pre class="printed">{html.escape(text.rstrip())}</pre>')
+
+
+def code_html(source: str) -> str:
+    """Without its calls of `claim`, which check the lesson's text and teach nothing."""
+    lines = source.splitlines()
+    for statement in reversed(ast.parse(source).body):
+        if ast.unparse(statement).startswith("claim("):
+            del lines[statement.lineno - 1 : statement.end_lineno]
+    code = "\n".join(lines).strip()
+    return f"<pre>{coloured(code)}</pre>"
