@@ -139,8 +139,10 @@ def comparison_table(rows: Sequence[Row]) -> Table:
             is_refused = failure.kind == "refused"
             return [name, f"refused: {failure.message}" if is_refused else failure.summary]
         time = str(reading.time or "no estimate")
-        if reading.time and share:
-            time += f", {'≤ ' if reading.time.is_bound else ''}{share:.0%} of peak"
+        if reading.time and reading.time.is_bound:
+            time = f"unknown: {time}"  # and no share of the peak, which would read as a score
+        elif share:
+            time += f", {share:.0%} of peak"
         usual: list[object] = [name, reading.footprint, reading.traffic, time]
         return [*usual, _peak(reading)] if has_peaks else usual
 

@@ -49,7 +49,8 @@ def test_the_roof_is_that_of_the_rows_chip_and_every_point_is_in_view(name, is_m
     (panel,) = figures.rooflines("", rows).axes
     assert max(panel.lines[0].get_ydata()) == CHIPS[name].peak_flops / 1e12
     low, high = panel.get_ylim()
-    assert [low < speed < high for _, speed in marks(panel, ("o", "v"))] == [True] * len(VERSIONS)
+    dots = sum(not row.reading.time.is_bound for row in rows)
+    assert [low < speed < high for _, speed in marks(panel, ("o",))] == [True] * dots
     assert ("traffic, estimated" in panel.get_xlabel()) == is_measured
 
 
@@ -62,10 +63,10 @@ def test_a_chip_that_we_do_not_know_gets_no_roof_and_no_finding():
 
 def test_a_roof_has_only_its_own_chips_rows_and_names_the_others():
     figure = figures.rooflines("", rows_on("gpu"))
-    assert len(marks(figure.axes[0], ("o", "v"))) == 2
+    assert len(marks(figure.axes[0], ("o",))) == 2
     assert f"Left out, since the roof is a v5e's: naive, tiled on {GPU}" in words(figure)
     (panel,) = figures.rooflines("", [*rows_on("v5e"), *rows_on("v6e")[:1]], chip="v6e").axes
-    assert len(marks(panel, ("o", "v"))) == 1
+    assert len(marks(panel, ("o",))) == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from flashlib.classroom.figures import bounds
 from flashlib.classroom.figures.canvas import Picture, canvas, picture, write
 from flashlib.classroom.figures.sources import (
     are_from_two_devices,
@@ -29,15 +30,16 @@ def time_bars(title: str, cases: Mapping[str, Times]) -> Picture:
     height, named = 0.8 / len(versions), set()
     every_time = [time for times in cases.values() for time in times.values()]
     is_mixed = bool(_warning(every_time))
+    _frame(figure, list(cases), every_time)
     for row, times in enumerate(cases.values()):
         for place, (name, time) in enumerate(times.items()):
             y = row + (place - (len(times) - 1) / 2) * height
             _bar(panel, y, time, height * 0.9, name, is_mixed, "" if name in named else name)
             if time:
                 named.add(name)
-    _finish(figure, list(cases), every_time)
     if named:
-        panel.legend(loc="lower right", frameon=False)
+        # Outside the panel, since a bound's band crosses the whole of it.
+        panel.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     return picture(figure, f"Bars of time for {' and '.join(versions)}: {'; '.join(cases)}.")
 
 
@@ -53,8 +55,11 @@ def waterfall(
     figure, (panel,) = canvas(title, 1.4 + 0.36 * (len(steps) + len(rivals)))
     every_time = [*steps.values(), *rivals.values()]
     is_mixed = bool(_warning(every_time))
+    _frame(figure, [*steps, *rivals], every_time)
+    if margin and not is_mixed:
+        panel.set_xlim(right=1.12 * panel.get_xlim()[1])  # room for a step's verdict
     for row, (before, time) in enumerate(itertools.pairwise([None, *steps.values()])):
-        if is_mixed or not (before and time):
+        if is_mixed or not (before and time) or before.is_bound or time.is_bound:
             _bar(panel, row, time, 0.7, "pallas", is_mixed)
             continue
         old, new = 1e3 * before.value, 1e3 * time.value
@@ -72,9 +77,6 @@ def waterfall(
     if floor and all(time.value >= floor for time in every_time if time):
         panel.axvline(1e3 * floor, color=ORANGE, linewidth=2)
         write(panel, 1e3 * floor, -0.65, "the chip's peak", va="bottom", fontsize=9)
-    _finish(figure, [*steps, *rivals], every_time)
-    if margin and not is_mixed:
-        panel.set_xlim(right=1.12 * panel.get_xlim()[1])  # room for a step's verdict
     return picture(figure, f"A waterfall of times, beside those of {', '.join(rivals)}.")
 
 
@@ -91,9 +93,12 @@ def _bar(
     if time is None:
         write(panel, 0, y, " no estimate", ha="left", fontsize=9, color=colour)
         return
-    fill, line = "white" if time.is_bound else colour, "--" if time.label == "estimated" else "-"
-    edge = colour if time.is_bound else INK
-    panel.barh(y, 1e3 * time.value, height, color=fill, edgecolor=edge, ls=line, label=label)
+    if time.is_bound:
+        words = bounds.unknown(time, shows_origin)
+        bounds.band_to_the_right(panel, y, 1e3 * time.value, height, colour, words, label)
+        return
+    line = "--" if time.label == "estimated" else "-"
+    panel.barh(y, 1e3 * time.value, height, color=colour, edgecolor=INK, ls=line, label=label)
     write(
         panel,
         1e3 * time.value,
@@ -104,15 +109,19 @@ def _bar(
     )
 
 
-def _finish(figure: Figure, names: list[str], times: list[Quantity | None]) -> None:
+def _frame(figure: Figure, names: list[str], times: list[Quantity | None]) -> None:
     (panel,), labels = figure.axes, origins(times) or "no estimate"
     panel.set_yticks(range(len(names)), names)
     panel.set(ylim=(len(names) - 0.4, -0.6), xlabel=f"time (ms, {labels})")
     longest = max((time.value for time in times if time), default=1e-3)
-    panel.set_xlim(0, 1.25e3 * longest)
+    room = 1.25
     if warning := _warning(times):
-        panel.set_xlim(0, 1.6e3 * longest)  # room for each bar's origin
+        room = 1.6  # for each bar's origin
         warn(figure, warning)
+    bands = [2 * time.value for time in times if time and time.is_bound]  # half the panel or more
+    panel.set_xlim(0, 1e3 * max([room * longest, *bands]))
+    if bands:
+        panel.set_xlabel(f"{panel.get_xlabel()}\n{bounds.KEY}")
 
 
 def _warning(times: list[Quantity | None]) -> str:

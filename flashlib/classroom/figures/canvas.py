@@ -70,7 +70,8 @@ def box(
     **style: Any,
 ) -> None:
     usual: dict[str, Any] = {"edgecolor": GREY, "linewidth": 0.8, "clip_on": False}
-    panel.add_patch(Rectangle((x, y), width, height, facecolor=fill, **usual | style))
+    usual["facecolor"] = fill
+    panel.add_patch(Rectangle((x, y), width, height, **usual | style))
     if text:
         write(panel, x + width / 2, y + height / 2, text)
 

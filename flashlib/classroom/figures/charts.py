@@ -1,4 +1,4 @@
-"""Log-log line charts whose line styles say where the figures came from."""
+"""Log-log line charts whose line styles say where the numbers came from."""
 
 import dataclasses
 import itertools
@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
+from flashlib.classroom.figures import bounds
 from flashlib.classroom.figures.canvas import Picture, canvas, picture
 from flashlib.measure import format_bytes, format_seconds
 from flashlib.measure.comparison.palette import GREY, INK
@@ -19,14 +22,16 @@ from flashlib.measure.comparison.versions import COLOURS
 
 Unit = Literal["bytes", "seconds", "share"]
 Origin = Literal["measured", "compiled", "estimated", "estimated from the trace", "bound", "cited"]
-STYLES: dict[str, tuple[Literal["-", "--", ":"], str, str]] = {  # line, marker, the key's words
-    "measured": ("-", "o", "measured"),
-    "compiled": ("-", "s", "compiled"),
-    "estimated": ("--", "o", "estimated"),
-    "estimated from the trace": ("--", "P", "estimated from the trace"),
-    "bound": ("--", "^", "estimated, a lower bound"),
-    "cited": (":", "D", "cited"),
+STYLES: dict[str, tuple[Literal["-", "--", ":"], str]] = {  # line, marker
+    "measured": ("-", "o"),
+    "compiled": ("-", "s"),
+    "estimated": ("--", "o"),
+    "estimated from the trace": ("--", "P"),
+    "cited": (":", "D"),
 }
+BOUND = "estimated, a lower bound"
+RULED_OUT = "#E4E4E4"
+HEADROOM = 5  # a factor, so that the range above the highest bound shows too
 FEW_LINES = 4
 LABEL_GAP = 0.052  # between lines' names, as a share of the panel's height
 CROSS_HEIGHT = 0.035  # as a share of the panel's height
@@ -35,6 +40,12 @@ CROSS_GAP = 0.14  # inches, between crosses that are set side by side
 
 @dataclasses.dataclass(frozen=True)
 class Curve:
+    """A "bound" is not drawn as a line.
+
+    A version's bound is the hatched range above it. Any other bound, such as the roofline, holds
+    for every line in the chart, so what lies beneath it is greyed out.
+    """
+
     name: str
     points: Mapping[int, float]
     source: Origin
@@ -58,7 +69,9 @@ def lines(
     """
     figure, (panel,) = canvas(title, 4.2)
     draw_curves(panel, curves, y=y, unit=unit, x=x, levels=levels, names_at_starts=names_at_starts)
-    names = ", ".join(f"{c.name} ({STYLES[c.source][2]})" for c in curves if c.name)
+    names = ", ".join(
+        f"{c.name} ({BOUND if c.source == 'bound' else c.source})" for c in curves if c.name
+    )
     return picture(figure, f"A log-log chart of {y} against {x}, for {names}.")
 
 
@@ -76,14 +89,15 @@ def draw_curves(
     panel.set(xscale="log", yscale="log", xlabel=x, ylabel=y)
     crosses: list[Line2D] = []
     for n, curve in enumerate(curves):
-        line, marker, _ = STYLES[curve.source]
         # Among many, earlier lines are drawn broader, so that they show from under an equal one.
         weight = 2.3 - 1.3 * n / (len(curves) - 1) if len(curves) > FEW_LINES else 1
         look: dict[str, Any] = {"color": _colour(curve), "markersize": 4 * weight}
-        dashes = (0, (4 / weight, 3 / weight)) if line == "--" else line
-        panel.plot(
-            *_columns(curve.points), marker=marker, linestyle=dashes, lw=1.4 * weight, **look
-        )
+        if curve.source != "bound":
+            line, marker = STYLES[curve.source]
+            dashes = (0, (4 / weight, 3 / weight)) if line == "--" else line
+            panel.plot(
+                *columns(curve.points), marker=marker, linestyle=dashes, lw=1.4 * weight, **look
+            )
         look |= {"markersize": 7 * weight**0.7, "markeredgewidth": 1.5 * weight}
         for length, wanted in curve.refused.items():
             crosses += panel.plot(length, wanted, "x", **look)
@@ -101,15 +115,52 @@ def draw_curves(
             fontsize=9,
         )
     count_ticks(panel.xaxis, sorted({n for c in curves for n in (*c.points, *c.refused)}))
+    in_margin = _draw_bounds(panel, curves)
     unit_ticks(panel.yaxis, unit)
     panel.grid(alpha=0.25)
     if len(curves) <= FEW_LINES:
         _set_apart(panel, crosses)
-    named = [curve for curve in curves if names_at_starts and curve.points]
+    named = [curve for curve in in_margin if names_at_starts and curve.points]
     for curve in named:
         _name_at_start(panel, curve)
-    _name_the_lines(panel, [curve for curve in curves if curve not in named])
+    _name_the_lines(panel, [curve for curve in in_margin if curve not in named])
     _key(panel, curves)
+
+
+def is_range(curve: Curve) -> bool:
+    """Whether the curve is one version's bound."""
+    return curve.source == "bound" and bool(curve.version or curve.name in COLOURS)
+
+
+def _is_floor(curve: Curve) -> bool:
+    return curve.source == "bound" and not is_range(curve)
+
+
+def _draw_bounds(panel: Axes, curves: Sequence[Curve]) -> list[Curve]:
+    """Returns the curves that are still to be named."""
+    limits = [curve for curve in curves if curve.source == "bound" and curve.points]
+    if not limits:
+        return list(curves)
+    ranges = [curve for curve in limits if is_range(curve)]
+    panel.update_datalim([point for curve in limits for point in curve.points.items()])
+    factors = (HEADROOM, 1 / HEADROOM) if len(ranges) > 1 else (HEADROOM,)  # and room for the key
+    for curve, factor in itertools.product(ranges, factors):
+        panel.update_datalim([(n, factor * value) for n, value in curve.points.items()])
+    panel.autoscale_view()
+    panel.set_autoscale_on(False)
+    for curve in limits:
+        if is_range(curve):
+            bounds.region_above(panel, curve.points, _colour(curve))
+        else:
+            panel.fill_between(*columns(curve.points), panel.get_ylim()[0], color=RULED_OUT)
+    if len(ranges) != 1:
+        return list(curves)
+    # In the margin, level with its bound, the name would take a rank among the results.
+    (lone,) = ranges
+    words = f"{lone.name or lone.version}: somewhere in\nthe hatching, or above"
+    place: dict[str, Any] = {"ha": "left", "va": "top", "transform": panel.get_xaxis_transform()}
+    bounds.name_the_range(panel, 1.1 * min(lone.points), 0.97, words, _colour(lone), **place)
+    return [curve for curve in curves if curve is not lone]
 
 
 def count_ticks(axis: Axis, counts: Sequence[int]) -> None:
@@ -139,7 +190,7 @@ def _colour(curve: Curve) -> str:
     return COLOURS.get(curve.version or curve.name, INK)
 
 
-def _columns(points: Mapping[int, float]) -> tuple[list[int], list[float]]:
+def columns(points: Mapping[int, float]) -> tuple[list[int], list[float]]:
     return sorted(points), [points[n] for n in sorted(points)]
 
 
@@ -203,12 +254,19 @@ def _lettering(curve: Curve) -> dict[str, Any]:
 
 
 def _key(panel: Axes, curves: Sequence[Curve]) -> None:
-    handles = [
-        Line2D([], [], linestyle=line, marker=marker, color=INK, markersize=4, label=words)
-        for source, (line, marker, words) in STYLES.items()
+    handles: list[Artist] = [
+        Line2D([], [], linestyle=line, marker=marker, color=INK, markersize=4, label=source)
+        for source, (line, marker) in STYLES.items()
         if any(curve.source == source for curve in curves)
     ]
+    if ranges := [curve for curve in curves if is_range(curve)]:
+        label = "only a lower bound\n(estimated)"
+        handles.append(Patch(label=label, **bounds.hatching(GREY)))
+    if any(_is_floor(curve) for curve in curves):
+        handles.append(Patch(color=RULED_OUT, label="ruled out by a lower bound (estimated)"))
     if any(curve.refused for curve in curves):
         handles.append(Line2D([], [], linestyle="", marker="x", color=INK, label="out of memory"))
     if handles:
-        panel.legend(handles=handles, fontsize=9, handlelength=3, frameon=False)
+        look: dict[str, Any] = {"fontsize": 9, "handlelength": 3, "edgecolor": "none"}
+        look["loc"] = "lower right" if len(ranges) == 1 else "best"  # clear of a lone range
+        panel.legend(handles=handles, frameon=bool(ranges), **look)

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
+from flashlib.classroom.figures import bounds
 from flashlib.classroom.figures.canvas import (
     DONE,
     LATER,
@@ -40,7 +41,7 @@ def chip(name: str = "v5e") -> Picture:
         f"HBM\n{format_bytes(spec.hbm_bytes)}\n\nwhere your\narrays live",
     )
     box(panel, 7.2, 0.3, 10.7, 5.4, LATER)
-    write(panel, 7.4, 0.7, f"the TPU {name} core (figures cited)", ha="left", color=GREY)
+    write(panel, 7.4, 0.7, f"the TPU {name} core (numbers cited)", ha="left", color=GREY)
     box(panel, 7.6, 1.6, 3.2, 2.8, NOW, f"VMEM\n{format_bytes(spec.vmem_bytes)}\n\nthe workbench")
     arrow(panel, (4.1, 3), (7.6, 3), VERMILION, arrowstyle="<|-|>", linewidth=2)
     write(
@@ -86,29 +87,32 @@ def draw_roof(panel: Axes, spec: Chip, low: float, high: float) -> None:
 
 
 def roofline(intensities: Mapping[str, float], chip: str = "v5e") -> Picture:
-    """Programs, by their FLOPs per byte, at the best speed that the chip allows each."""
+    """Programs, by their FLOPs per byte, each as the band of speeds that the chip allows it."""
     spec = find_chip(chip)
     figure, (panel,) = canvas(
-        f"Below {spec.ridge:.0f} FLOPs a byte, a {chip} waits for its memory", 4
+        f"Below {spec.ridge:.0f} FLOPs a byte, a {chip} waits for its memory", 4.4
     )
     draw_roof(panel, spec, 0.08, 3e4)
+    panel.set_ylim(0.008, 3000)
+    panel.set_title(bounds.ROOF_KEY, fontsize=10, loc="left", color=GREY)
     for name, intensity in intensities.items():
         speed = min(intensity * spec.hbm_rate, spec.peak_flops)
-        panel.plot(intensity, speed / 1e12, "o", color=BLUE, markersize=9)
-        text = f"{name}\nat most {100 * speed / spec.peak_flops:.3g}% of peak"
+        bounds.band_under_the_roof(panel, spec, (intensity, intensity), speed / 1e12, BLUE)
+        share = 100 * speed / spec.peak_flops
+        text = f"{name}\nat most {share:.3g}% of peak"
         panel.annotate(
             text,
             (intensity, speed / 1e12),
-            (10, -10),
+            (10, -14),
             textcoords="offset points",
             va="top",
             color=BLUE,
-            bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
+            bbox=bounds.BACKING,
         )
-    panel.set(ylim=(0.02, 3000), ylabel="best possible speed (TFLOP/s, estimated)")
-    write(panel, spec.ridge / 1.2, 0.04, "← memory-bound", ha="right", color=GREY)
-    write(panel, spec.ridge * 1.2, 0.04, "compute-bound →", ha="left", color=GREY)
-    return picture(figure, f"A roof rises, then runs flat. On it sit: {', '.join(intensities)}.")
+    write(panel, spec.ridge / 1.2, 1000, "← memory-bound", ha="right", color=GREY)
+    write(panel, spec.ridge * 1.2, 1000, "compute-bound →", ha="left", color=GREY)
+    shows = "A roof rises, then runs flat. A band of possible speeds hangs from it for"
+    return picture(figure, f"{shows}: {', '.join(intensities)}.")
 
 
 def calibration() -> Picture:

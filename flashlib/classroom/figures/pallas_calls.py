@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
+from flashlib.classroom.figures import bounds
 from flashlib.classroom.figures.canvas import (
     DONE,
     LATER,
@@ -156,14 +157,18 @@ def _time_grid(
 ) -> None:
     rows, columns = (sorted({pair[axis] for pair in readings}) for axis in (0, 1))
     times = {pair: 1e3 * reading.time.value for pair, reading in readings.items() if reading.time}
-    ms = np.array([[times.get((q, k), np.nan) for k in columns] for q in rows])
-    shade = LogNorm(min(times.values(), default=1), 4 * max(times.values(), default=1))
+    bounded = {pair for pair, r in readings.items() if r.time and r.time.is_bound}
+    shaded = {pair: time for pair, time in times.items() if pair not in bounded}
+    ms = np.array([[shaded.get((q, k), np.nan) for k in columns] for q in rows])
+    shade = LogNorm(min(shaded.values(), default=1), 4 * max(shaded.values(), default=1))
     is_mixed = mixes_sources(list(readings.values()))  # then shades would rank them
     panel.imshow(ms, cmap="Oranges", norm=shade, aspect="auto", alpha=0 if is_mixed else None)
     for (q, k), reading in readings.items():
         text = f"{times[q, k]:.2f}" if (q, k) in times else _why_no_time(reading)
-        if reading.time and reading.time.is_bound:
-            text = f"≥ {text}"
+        if (q, k) in bounded:
+            text = f"unknown:\n≥ {text}"
+            corner = (columns.index(k) - 0.5, rows.index(q) - 0.5)
+            box(panel, *corner, 1, 1, "none", gid=bounds.RANGE, **bounds.hatching(GREY))
         if is_mixed and reading.is_traced:
             text += "†"
         write(panel, columns.index(k), rows.index(q), text, color=INK if (q, k) in times else GREY)
