@@ -1,5 +1,6 @@
 """The slides and the printed sheets, in a browser with no network."""
 
+import html
 import re
 
 import pytest
@@ -9,11 +10,12 @@ from playwright.sync_api import sync_playwright
 from flashlib.cli import outline
 from flashlib.cli.export import notebooks
 from flashlib.cli.export.kit import deck, excerpts, slides
+from flashlib.cli.export.kit.listings import listings
 from flashlib.cli.main import main
 from flashlib.cli.plans import PLANS, Teach
 from tests.browser import CHROMIUM
 
-SMALLEST_TYPE = 15  # pixels of the slide's 720, which the longest kernels need
+SMALLEST_TYPE = 18  # pixels of the slide's 720
 
 
 def test_a_prediction_is_asked_on_one_slide_and_answered_on_the_next():
@@ -28,7 +30,21 @@ def test_a_prediction_is_asked_on_one_slide_and_answered_on_the_next():
     assert "why?" in question.body and not re.search("42|Because", str(question))
     assert "42" in answer.body and "Because it is." in answer.body
     assert answer.body.count("More words") < answer.notes[-1].count("More words") == 30
-    assert "claim" not in slides.code_html(cells[1].source)
+
+
+def test_long_code_loses_its_types_and_claims_and_is_shared_out_whole():
+    steps = [f"    x = x + {n}" for n in range(40)]
+    header = [
+        "def f(",
+        '    x: Float[Array, "q"],',
+        "    *rest: Ref,",
+        "    on: bool = True,",
+        "):",
+    ]
+    shares = listings("\n".join([*header, *steps, 'claim("it is", True)']))
+    lines = [html.unescape(re.sub("<.*?>", "", share)).splitlines() for share in shares]
+    assert [len(share) for share in lines] == [21, 20]
+    assert [*lines[0], *lines[1]] == ["def f(x, *rest, on=True):", *steps]
 
 
 @pytest.mark.parametrize("name", PLANS)

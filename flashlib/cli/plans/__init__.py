@@ -73,7 +73,14 @@ HALF_DAY = Plan(
             Teach(30, "05", _PALLAS),
             Write(15, "05", "pallas_transpose"),
             Pause(5),
-            Teach(20, "06", (*_THE_KERNEL, "Scoreboard")),
+            Teach(
+                20,
+                "06",
+                (*_THE_KERNEL, "Scoreboard"),
+                opening="Lesson 04 gave us an algorithm that fits at any length, and no control of "
+                "the chip. Lesson 05 gave us control of the chip. **What happens when we put the "
+                "two together?**",
+            ),
             Write(35, "06", "prefill_attention"),
             Quiz(10, _FIRST_QUESTIONS + _KERNEL_QUESTIONS),
         ),

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from flashlib.cli import outline
 from flashlib.cli.export.kit import excerpts, markup
 from flashlib.cli.export.kit.excerpts import Course
+from flashlib.cli.export.kit.listings import listing, listings
 from flashlib.cli.export.kit.markup import MARKDOWN
-from flashlib.cli.export.kit.slides import Slide, code_html, slides_of
+from flashlib.cli.export.kit.slides import Slide, slides_of
 from flashlib.cli.plans import Pause, Plan, Quiz, SetUp, Teach, Write
 
 KEYS = "The arrow keys change the slide. N opens your notes in a second window. F fills the screen."
@@ -42,7 +43,7 @@ def slots(plan: Plan, course: Course, with_solutions: bool) -> Iterator[tuple[st
         if isinstance(slot, Teach):
             slides = _lesson(course, slot)
         elif isinstance(slot, Write):
-            slides = [_task(course, slot), *([_solution(course, slot)] if with_solutions else [])]
+            slides = [_task(course, slot), *(_solution(course, slot) if with_solutions else [])]
         elif isinstance(slot, SetUp):
             slides = [Slide("Set up", "exhibit", MARKDOWN.render(SET_UP), SET_UP_NOTES)]
             slides += _recalled(plan, course, entry.day)
@@ -70,10 +71,10 @@ def _lesson(course: Course, slot: Teach) -> list[Slide]:
 
 
 def _recalled(plan: Plan, course: Course, day: int) -> list[Slide]:
-    """To fill the wait: the pre-reading's pictures and predictions, or the last day's points."""
+    """To fill the wait: the pre-reading's predictions, or the last day's points."""
     if day == 1:
         slides = [slide for reading in plan.pre_reading for slide in _lesson(course, reading)]
-        return [slide for slide in slides if slide.kind in ("picture", "predict", "answer")]
+        return [slide for slide in slides if slide.kind in ("predict", "answer")]
     taught = [_lesson(course, slot) for slot in plan.days[day - 2] if isinstance(slot, Teach)]
     return [Slide(first.title, last.kind, last.body, [RECALL]) for first, *_, last in taught]
 
@@ -82,13 +83,13 @@ def _task(course: Course, slot: Write) -> Slide:
     section = excerpts.exercise(course, "exercises", slot)
     task, stub = section.cells[:2]
     signature = stub.source.partition("    raise NotImplementedError")[0]
-    body = MARKDOWN.render(task.source.partition("\n")[2]) + code_html(signature)
+    body = MARKDOWN.render(task.source.partition("\n")[2]) + listing(signature)
     hint = f'`flashlib.hint("{slot.exercise}", 1)` gives a nudge. Level 3 is nearly the code.'
     return Slide(f"Your turn: {section.title}", "task", body, [*WHILE_THEY_WRITE, hint])
 
 
-def _solution(course: Course, slot: Write) -> Slide:
+def _solution(course: Course, slot: Write) -> list[Slide]:
     section = excerpts.exercise(course, "solutions", slot)
     (answer,) = (cell.source for cell in section.cells if "answer" in outline.tags(cell))
     why = [cell.source for cell in section.cells if "explanation" in outline.tags(cell)]
-    return Slide(f"One answer: {section.title}", "code", code_html(answer), why)
+    return [Slide(f"One answer: {section.title}", "code", code, why) for code in listings(answer)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import dataclasses
 import html
 import re
@@ -12,11 +11,14 @@ from typing import NamedTuple
 from nbformat import NotebookNode
 
 from flashlib.cli import outline
-from flashlib.cli.export.kit.markup import MARKDOWN, coloured
+from flashlib.cli.export.kit.listings import listings
+from flashlib.cli.export.kit.markup import MARKDOWN
 
 LONGEST_CAPTION = 170  # characters: about two lines of a slide
 FORMULAS_ON_A_SLIDE = 3
 SHOW_OF_HANDS = "Take a show of hands before anyone runs the cell. The next slide has the answer."
+STILL = "<small>A still. Its controls are in your handout.</small>"
+_MAKES_A_WIDGET = re.compile(r"^(explore|xray)\(", re.M)
 _KINDS = {"paragraph_open": "prose", "math_block": "formula", "heading_open": "heading"}
 _BETWEEN_SENTENCES = re.compile(r"(?:(?<=[.?])|(?<=[.?]\*\*))\s+(?=[A-Z*`$(])")
 _ASKS_ABOUT_CODE = re.compile(r"\b(below|next cell|this (code|kernel|function|layer))\b")
@@ -36,7 +38,7 @@ class Block(NamedTuple):
 
 
 def slides_of(section: outline.Section) -> list[Slide]:
-    blocks = [block for cell in section.cells for block in blocks_of(cell)]
+    blocks = [block for cell in _without_silent_tests(section.cells) for block in blocks_of(cell)]
     slides: list[Slide] = []
     said: list[str] = []  # since the last thing that was shown
     for at, block in enumerate(blocks):
@@ -66,6 +68,13 @@ def slides_of(section: outline.Section) -> list[Slide]:
         slides.append(slide)
         said = []
     return slides or [Slide(section.title, "prose", MARKDOWN.render(said[0]), said)]
+
+
+def _without_silent_tests(cells: Sequence[NotebookNode]) -> Iterator[NotebookNode]:
+    """A cell that only prints True for the code above it, with no word said of it, is no slide."""
+    for at, cell in enumerate(cells):
+        if outline.is_prose(cell) or outline.is_prose(cells[at - 1]) or "agree(" not in cell.source:
+            yield cell
 
 
 def _belongs_on(slide: Slide, block: Block, is_adjacent: bool) -> bool:
@@ -102,29 +111,19 @@ def _prose_blocks(cell: NotebookNode) -> Iterator[Block]:
 def _code_blocks(cell: NotebookNode) -> Iterator[Block]:
     """The code that draws a picture or a table is not itself worth a slide."""
     if not any("image/png" in (d := o.get("data", {})) or "text/html" in d for o in cell.outputs):
-        yield Block("code", code_html(cell.source))
-    yield from _output_blocks(cell.outputs)
+        yield from (Block("code", share) for share in listings(cell.source))
+    yield from _output_blocks(cell.outputs, STILL if _MAKES_A_WIDGET.search(cell.source) else "")
 
 
-def _output_blocks(outputs: Sequence[NotebookNode]) -> Iterator[Block]:
+def _output_blocks(outputs: Sequence[NotebookNode], under_a_picture: str) -> Iterator[Block]:
     for output in outputs:
         data = output.get("data", {})
         if "image/png" in data:
             alt = html.escape(output.metadata["image/png"]["alt"])
             source = f"data:image/png;base64,{data['image/png'].strip()}"
-            yield Block("picture", f'<img alt="{alt}" src="{source}">')
+            yield Block("picture", f'<img alt="{alt}" src="{source}">{under_a_picture}')
         elif "text/html" in data:
             yield Block("output", data["text/html"])
         else:
             text = output.get("text") or data.get("text/plain", "")
             yield Block("output", f'<pre class="printed">{html.escape(text.rstrip())}</pre>')
-
-
-def code_html(source: str) -> str:
-    """Without its calls of `claim`, which check the lesson's text and teach nothing."""
-    lines = source.splitlines()
-    for statement in reversed(ast.parse(source).body):
-        if ast.unparse(statement).startswith("claim("):
-            del lines[statement.lineno - 1 : statement.end_lineno]
-    code = "\n".join(lines).strip()
-    return f"<pre>{coloured(code)}</pre>"
