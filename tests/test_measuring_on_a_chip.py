@@ -21,6 +21,7 @@ from flashlib import measure
 from flashlib.classroom import Table, claims, standings
 from flashlib.classroom.results import files
 from flashlib.classroom.results.correctness import ValueCheck
+from flashlib.cli import outline
 from flashlib.cli.main import main
 from flashlib.measure import CHIPS, Workload
 from flashlib.measure.comparison.versions import COMPARED
@@ -40,6 +41,17 @@ ALWAYS_ESTIMATED = (
     "RABE",
     "claimed",
     "head size",
+)
+WORKSHOP_SECTIONS = (
+    "The field",
+    "One point by hand",
+    "The sweep",
+    "Footprint",
+    "Traffic",
+    "Time",
+    "The crossover",
+    "A kernel to keep",
+    "Scoreboard",
 )
 ONLY_ON_THE_CPU = "agree(ours"
 TPUS = ["v5e", "v6e", "eight v5e", "unknown"]
@@ -79,9 +91,9 @@ def watching(host):
 class LessonRun:
     """The lesson's own cells, in a fresh runtime whose disk is `folder`."""
 
-    def __init__(self, kind, folder, minutes="2.5", skipped=ALWAYS_ESTIMATED):
+    def __init__(self, kind, folder, minutes="2.5", skipped=ALWAYS_ESTIMATED, cells=CELLS):
         self.kind, self.folder, self.names, self.shown = KINDS[kind], folder, {}, {}
-        cells = [c for c in CELLS if not any(text in c for text in (*skipped, ONLY_ON_THE_CPU))]
+        cells = [c for c in cells if not any(text in c for text in (*skipped, ONLY_ON_THE_CPU))]
         with attached(kind) as self.host, contextlib.chdir(folder):
             for cell in cells:
                 *body, last = ast.parse(cell.replace("minutes=2.5", f"minutes={minutes}")).body
@@ -251,6 +263,17 @@ def test_with_next_to_nothing_measured_every_cell_runs_and_no_title_claims_more(
         assert "cannot be checked" in lesson[cell].text
     assert "three of the eight" in lesson["at_32k"].text
     assert ("Saved in" in lesson["save_results("].text) == (minutes != "0")
+
+
+def test_a_workshops_sections_run_without_the_others_and_without_the_boxes(tmp_path):
+    sections = {section.title: section.cells for section in outline.sections(LESSON)}
+    cells = [cell for title in WORKSHOP_SECTIONS for cell in sections[title]]
+    code = [c.source for c in cells if not outline.is_prose(c) and not outline.is_boxed(c)]
+    imports = CELLS[0]
+    lesson = LessonRun("v5e", tmp_path, skipped=(), cells=[imports, *code])
+    (table,) = lesson["at_32k"].tables
+    assert "(measured)" in str(table)
+    assert not any("The text says" in shown.text for shown in lesson.shown.values())
 
 
 def test_on_a_gpu_the_kernels_are_estimates_and_say_so(lesson_on):
