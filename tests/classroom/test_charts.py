@@ -37,3 +37,12 @@ def test_a_name_stands_at_its_start_and_a_lone_cross_is_still_named(draw):
     names = {text.get_text(): text for text in draw([*CURVES, lone], names_at_starts=True).texts}
     assert names.keys() == {"one", "other", "third"}
     assert names["one"].xy == (1024, 5)
+
+
+def test_the_name_of_a_line_that_stops_short_says_where(draw):
+    short = Curve("third", {1024: 8.0}, "measured")
+    assert {text.get_text() for text in draw([*CURVES, short]).texts} == {
+        "one",
+        "other",
+        "third (to 1,024)",
+    }

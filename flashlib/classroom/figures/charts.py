@@ -215,8 +215,8 @@ def _name_the_lines(panel: Axes, curves: Sequence[Curve]) -> None:
     """Write each name in the margin, level with its line's end but clear of the other names."""
     low, high = np.log(panel.get_ylim())
     ends = [(max({**c.points, **c.refused}.items()), c) for c in curves if c.name]
+    last = max((n for (n, _), _ in ends), default=0)
     if len(ends) <= 2:  # there is room to name a line that stops short where it stops
-        last = max((n for (n, _), _ in ends), default=0)
         for end, curve in [entry for entry in ends if entry[0][0] < last]:
             panel.annotate(
                 curve.name,
@@ -240,7 +240,8 @@ def _name_the_lines(panel: Axes, curves: Sequence[Curve]) -> None:
             "shrinkB": 5,
         }
         panel.annotate(
-            curve.name,
+            # A line that stops short is named low down, where it would pass for the best.
+            curve.name if end[0] == last else f"{curve.name} (to {end[0]:,})",
             end,
             place,
             textcoords="axes fraction",
