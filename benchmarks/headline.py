@@ -1,12 +1,14 @@
-"""Draw the README's figure from the recorded comparison: python benchmarks/headline.py"""
+"""Draw the README's figures, the comparison and the map: python benchmarks/headline.py"""
 
 from pathlib import Path
 
 from flashlib import measure
 from flashlib.classroom.figures.canvas import canvas, picture
 from flashlib.classroom.figures.comparisons import draw_over_length
+from flashlib.classroom.figures.course_map import map_of_the_course
 
 FIGURE = Path(__file__).parents[1] / "docs" / "headline.png"
+MAP = FIGURE.with_name("map.png")
 TITLE = "Your kernel (pallas) fits where naive attention cannot, and is faster from {:,} tokens"
 
 
@@ -19,6 +21,7 @@ def main() -> None:
     for panel in panels:
         panel.set_xticks(measure.LENGTHS[::2], [f"{n:,}" for n in measure.LENGTHS[::2]])
     FIGURE.write_bytes(picture(figure, "").png)
+    MAP.write_bytes(map_of_the_course().png)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from flashlib.classroom.figures.cancelling import common_part
 from flashlib.classroom.figures.canvas import Picture
 from flashlib.classroom.figures.charts import Curve, lines
 from flashlib.classroom.figures.comparisons import over_length, rooflines, scoreboard_bars
+from flashlib.classroom.figures.course_map import map_of_the_course
 from flashlib.classroom.figures.floats import (
     float_formats,
     gradient_sizes,
@@ -46,6 +47,7 @@ __all__ = [
     "key_entries",
     "lines",
     "loss_curves",
+    "map_of_the_course",
     "mask_tiles",
     "memory_wall",
     "merge_orders",
