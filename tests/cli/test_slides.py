@@ -63,8 +63,8 @@ def test_no_prediction_picture_or_paragraph_of_a_taught_section_is_lost(name):
             pictures = sum("image/png" in output.get("data", {}) for output in outputs)
             assert sum(slide.body.count("<img") for slide in shown) == pictures
             said = {note for slide in shown for note in slide.notes}
-            blocks = [block for cell in cells for block in slides.blocks_of(cell)]
-            assert {block.text for block in blocks if block.kind == "prose"} <= said
+            passages = [passage for cell in cells for passage in slides.passages_of(cell)]
+            assert {passage.text for passage in passages if passage.kind == "prose"} <= said
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,14 @@
 """The plans for a workshop, which `export --plan` writes out and `grade --plan` marks."""
 
-from flashlib.cli.plans.timetable import Pause, Plan, Quiz, SetUp, Teach, Write
+from flashlib.cli.plans.timetable import Pause, Quiz, SetUp, Teach, WorkshopPlan, Write
 
 _REMEMBER = "Three things to remember"
-_THE_CHIP = ("Four labels", "The parts of a TPU")
-_THE_ROOFLINE = ("The best that any program can do", "Ask the compiler")
+_THE_MACHINE = (
+    "Four labels",
+    "The parts of a TPU",
+    "The best that any program can do",
+    "Ask the compiler",
+)
 _NAIVE = ("One query and four keys", "The code", "The N² bytes")
 _CHUNKS = ("The rows are independent", "A loop that compiles")
 _THE_MERGE = (
@@ -19,17 +23,17 @@ _THE_KERNEL = ("From loops to a grid", "The kernel", "Is it right?")
 _FIRST_QUESTIONS = ("The wall", "What it waits for", "Why subtract?", "A merge", "Larger blocks")
 _KERNEL_QUESTIONS = ("An index map", "A block's shape", "Scratch")
 
-NINETY_MINUTES = Plan(
+NINETY_MINUTES = WorkshopPlan(
     name="90-minute",
     title="FlashAttention in 90 minutes",
     promise="write attention twice: the plain way, and then as FlashAttention, a tile at a time",
-    pre_reading=(Teach(25, "00", _THE_CHIP + _THE_ROOFLINE), Teach(15, "01", _NAIVE)),
+    pre_reading=(Teach(25, "00", _THE_MACHINE), Teach(20, "01", _NAIVE)),
     days=(
         (
             SetUp(10),
             Write(10, "01", "naive_attention"),
             Teach(
-                25,
+                20,
                 "03",
                 _THE_MERGE,
                 opening="The scores $S$ are too large to hold, so we want to work on a piece at a "
@@ -39,7 +43,7 @@ NINETY_MINUTES = Plan(
             ),
             Write(10, "03", "add_tile"),
             Teach(
-                10,
+                15,
                 "04",
                 ("Four tokens, four tiles", "The traffic"),
                 opening="We can now cut up the keys as well as the queries. Do both, and the piece "
@@ -52,25 +56,25 @@ NINETY_MINUTES = Plan(
     ),
 )
 
-HALF_DAY = Plan(
+HALF_DAY = WorkshopPlan(
     name="half-day",
     title="FlashAttention in half a day",
     promise="write attention three times: the plain way, in tiles, and as a kernel for a TPU",
     pre_reading=(
-        Teach(25, "00", _THE_CHIP + _THE_ROOFLINE),
-        Teach(15, "01", _NAIVE),
-        Teach(20, "02", _CHUNKS),
+        Teach(25, "00", _THE_MACHINE),
+        Teach(20, "01", _NAIVE),
+        Teach(15, "02", _CHUNKS),
     ),
     days=(
         (
             SetUp(15),
             Write(15, "01", "naive_attention"),
-            Teach(30, "03", (*_THE_MERGE, "Attention, a tile of keys at a time")),
+            Teach(25, "03", (*_THE_MERGE, "Attention, a tile of keys at a time")),
             Write(10, "03", "add_tile"),
-            Teach(20, "04", (*_TILES, "The traffic")),
+            Teach(25, "04", (*_TILES, "The traffic")),
             Write(25, "04", "tiled_attention"),
             Pause(10),
-            Teach(30, "05", _PALLAS),
+            Teach(25, "05", _PALLAS),
             Write(15, "05", "pallas_transpose"),
             Pause(5),
             Teach(
@@ -81,16 +85,26 @@ HALF_DAY = Plan(
                 "the chip. Lesson 05 gave us control of the chip. **What happens when we put the "
                 "two together?**",
             ),
-            Write(35, "06", "prefill_attention"),
+            Write(40, "06", "prefill_attention"),
             Quiz(10, _FIRST_QUESTIONS + _KERNEL_QUESTIONS),
         ),
     ),
 )
 
 _FIRST_DAY = (
-    SetUp(10),
-    Teach(30, "00", (*_THE_ROOFLINE, "Timing without fooling yourself", _REMEMBER)),
-    Teach(35, "01", (*_NAIVE, "What `jit` does", _REMEMBER)),
+    SetUp(15),
+    Teach(
+        50,
+        "01",
+        (
+            *_NAIVE,
+            "What `jit` does",
+            "When the scores stay on the chip",
+            "Naive attention is memory-bound",
+            "Two bugs to recognise",
+            _REMEMBER,
+        ),
+    ),
     Write(10, "01", "longest_sequence"),
     Write(15, "01", "naive_attention"),
     Write(10, "01", "attention_layer"),
@@ -111,7 +125,7 @@ _FIRST_DAY = (
     Write(15, "02", "causal_chunks"),
     Pause(60, "Lunch"),
     Teach(
-        40,
+        35,
         "03",
         (*_THE_MERGE, "Any order will do", "Attention, a tile of keys at a time", _REMEMBER),
     ),
@@ -120,9 +134,17 @@ _FIRST_DAY = (
     Write(20, "03", "streaming_attention"),
     Pause(15),
     Teach(
-        50,
+        65,
         "04",
-        (*_TILES, "The footprint", "The traffic", "And yet it can lose", "Scoreboard", _REMEMBER),
+        (
+            *_TILES,
+            "The footprint",
+            "The traffic",
+            "The FlashAttention theorem",
+            "And yet it can lose",
+            "Scoreboard",
+            _REMEMBER,
+        ),
     ),
     Write(10, "04", "visible_tiles"),
     Write(30, "04", "tiled_attention"),
@@ -131,13 +153,23 @@ _FIRST_DAY = (
 
 _SECOND_DAY = (
     SetUp(10),
-    Teach(45, "05", (*_PALLAS, "What the interpreter hides", "A first attention kernel")),
+    Teach(
+        45,
+        "05",
+        (
+            *_PALLAS,
+            "How large should a block be?",
+            "What the interpreter hides",
+            "A first attention kernel",
+            "Scoreboard",
+        ),
+    ),
     Write(15, "05", "pallas_transpose"),
     Write(25, "05", "pallas_row_sums"),
     Pause(15),
     Write(15, "05", "pallas_softmax"),
     Teach(
-        40,
+        35,
         "06",
         (*_THE_KERNEL, "Every byte accounted for", "Choosing the block sizes", "Scoreboard"),
     ),
@@ -145,7 +177,7 @@ _SECOND_DAY = (
     Write(40, "06", "prefill_attention"),
     Pause(60, "Lunch"),
     Teach(
-        50,
+        45,
         "07",
         (
             "What a backward pass does",
@@ -162,17 +194,16 @@ _SECOND_DAY = (
     Pause(15),
     Write(15, "07", "causal_backward"),
     Teach(
-        35,
+        45,
         "08",
         (
             "The field",
             "One point by hand",
             "The sweep",
-            "Footprint",
-            "Traffic",
             "Time",
             "The crossover",
             "A kernel to keep",
+            "Which attention to use",
         ),
     ),
     Write(10, "08", "median_time"),
@@ -190,12 +221,12 @@ _SECOND_DAY = (
     ),
 )
 
-TWO_DAYS = Plan(
+TWO_DAYS = WorkshopPlan(
     name="two-day",
     title="FlashAttention in two days",
     promise="write attention the plain way, in chunks, in tiles and as a Pallas kernel for a TPU, "
     "and then write its backward pass",
-    pre_reading=(Teach(10, "00", _THE_CHIP),),
+    pre_reading=(Teach(30, "00", (*_THE_MACHINE, "Timing without fooling yourself")),),
     days=(_FIRST_DAY, _SECOND_DAY),
     starts_at=9 * 60,
 )
@@ -203,7 +234,7 @@ TWO_DAYS = Plan(
 PLANS = {plan.name: plan for plan in (NINETY_MINUTES, HALF_DAY, TWO_DAYS)}
 
 
-def plan_named(name: str) -> Plan:
+def plan_named(name: str) -> WorkshopPlan:
     if name not in PLANS:
         raise ValueError(f"--plan is {name!r}; pass one of {', '.join(PLANS)}")
     return PLANS[name]

@@ -54,7 +54,7 @@ class Entry(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class WorkshopPlan:
     name: str
     title: str
     promise: str  # completes "You will"

@@ -7,11 +7,11 @@ from pathlib import Path
 from flashlib.cli.export import notebooks
 from flashlib.cli.export.kit import deck, handout, sheets
 from flashlib.cli.export.repository import Repository
-from flashlib.cli.plans import Plan
+from flashlib.cli.plans import WorkshopPlan
 
 
 def export(
-    plan: Plan, directory: Path, repository: Repository | None, with_solutions: bool
+    plan: WorkshopPlan, directory: Path, repository: Repository | None, with_solutions: bool
 ) -> None:
     course, file = notebooks.read_course(with_solutions), f"{plan.name}_handout.ipynb"
     link = repository.on_colab(file) if repository else None

@@ -10,7 +10,7 @@ from flashlib.cli.export.kit.excerpts import Course
 from flashlib.cli.export.kit.listings import listing, listings
 from flashlib.cli.export.kit.markup import MARKDOWN
 from flashlib.cli.export.kit.slides import Slide, slides_of
-from flashlib.cli.plans import Pause, Plan, Quiz, SetUp, Teach, Write
+from flashlib.cli.plans import Pause, Quiz, SetUp, Teach, WorkshopPlan, Write
 
 KEYS = "The arrow keys change the slide. N opens your notes in a second window. F fills the screen."
 SET_UP = """\
@@ -31,11 +31,13 @@ RECALL = "Blank the screen, and ask the class for these before you show them."
 AFTER_A_PAUSE = 'If your notebook has lost its runtime when you come back, choose "Run all".'
 
 
-def page(plan: Plan, course: Course, with_solutions: bool) -> str:
+def page(plan: WorkshopPlan, course: Course, with_solutions: bool) -> str:
     return markup.filled("slides.html", plan=plan, slots=list(slots(plan, course, with_solutions)))
 
 
-def slots(plan: Plan, course: Course, with_solutions: bool) -> Iterator[tuple[str, list[Slide]]]:
+def slots(
+    plan: WorkshopPlan, course: Course, with_solutions: bool
+) -> Iterator[tuple[str, list[Slide]]]:
     """For each slot of the timetable, when it is, and its slides."""
     yield "", [_card(plan.title, f"You will {plan.promise}.", KEYS)]
     for entry in plan.entries():
@@ -70,7 +72,7 @@ def _lesson(course: Course, slot: Teach) -> list[Slide]:
     return [_card(title, excerpts.question(course, slot), route), *slides]
 
 
-def _recalled(plan: Plan, course: Course, day: int) -> list[Slide]:
+def _recalled(plan: WorkshopPlan, course: Course, day: int) -> list[Slide]:
     """To fill the wait: the pre-reading's predictions, or the last day's points."""
     if day == 1:
         slides = [slide for reading in plan.pre_reading for slide in _lesson(course, reading)]

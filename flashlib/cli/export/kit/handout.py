@@ -12,7 +12,7 @@ from nbformat.v4 import new_markdown_cell
 from flashlib.cli.export import workshop
 from flashlib.cli.export.kit import excerpts
 from flashlib.cli.export.kit.excerpts import Course
-from flashlib.cli.plans import Plan, Teach, Write
+from flashlib.cli.plans import Teach, WorkshopPlan, Write
 
 OPENING = """\
 # {plan.title}
@@ -36,7 +36,7 @@ HOW_TO_ANSWER = (
 )
 
 
-def for_learners(plan: Plan, course: Course) -> NotebookNode:
+def for_learners(plan: WorkshopPlan, course: Course) -> NotebookNode:
     cells = [
         cell
         for slot in plan.pre_reading
@@ -57,7 +57,7 @@ def for_learners(plan: Plan, course: Course) -> NotebookNode:
     return _notebook(course, OPENING.format(plan=plan), cells)
 
 
-def solutions(plan: Plan, course: Course) -> NotebookNode:
+def solutions(plan: WorkshopPlan, course: Course) -> NotebookNode:
     cells, latest = [], ""
     for *_, slot in plan.entries():
         if isinstance(slot, Write):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from flashlib.cli import course
 from flashlib.cli.export.kit import markup
-from flashlib.cli.plans import Pause, Plan, Quiz, SetUp, Teach, Write
+from flashlib.cli.plans import Pause, Quiz, SetUp, Teach, WorkshopPlan, Write
 
 _QUESTION = re.compile(
     r"^## ([^\n]+)\n(.*?)<details><summary>Answer</summary>(.*?)</details>", re.M | re.S
@@ -20,7 +20,7 @@ class Question(NamedTuple):
     answer: str
 
 
-def timetable(plan: Plan, with_solutions: bool) -> str:
+def timetable(plan: WorkshopPlan, with_solutions: bool) -> str:
     return markup.filled(
         "timetable.html", plan=plan, in_words=_in_words, with_solutions=with_solutions
     )
@@ -36,7 +36,7 @@ def _in_words(slot: Teach | Write | SetUp | Quiz | Pause) -> str:
     return slot.title if isinstance(slot, Pause) else "The quiz"
 
 
-def note(plan: Plan, handout: str, link: str | None) -> str:
+def note(plan: WorkshopPlan, handout: str, link: str | None) -> str:
     return markup.filled("note.txt", plan=plan, handout=handout, link=link)
 
 
@@ -44,7 +44,7 @@ def summary() -> str:
     return markup.filled("summary.html", text=course.text_of("docs/summary.md"))
 
 
-def quiz(plan: Plan, is_key: bool) -> str:
+def quiz(plan: WorkshopPlan, is_key: bool) -> str:
     known = {q[0]: Question(*q) for q in _QUESTION.findall(course.text_of("docs/quiz.md"))}
     questions = [known[title] for title in plan.questions]
     return markup.filled("quiz.html", plan=plan, questions=questions, is_key=is_key)

@@ -32,38 +32,40 @@ class Slide:
     notes: list[str]  # paragraphs of Markdown
 
 
-class Block(NamedTuple):
+class Passage(NamedTuple):
     kind: str  # prose, predict, formula, exhibit (a table or a list), code, output or picture
     text: str  # Markdown for prose and predictions, and otherwise HTML
 
 
 def slides_of(section: outline.Section) -> list[Slide]:
-    blocks = [block for cell in _without_silent_tests(section.cells) for block in blocks_of(cell)]
+    passages = [
+        passage for cell in _without_silent_tests(section.cells) for passage in passages_of(cell)
+    ]
     slides: list[Slide] = []
     said: list[str] = []  # since the last thing that was shown
-    for at, block in enumerate(blocks):
+    for at, passage in enumerate(passages):
         last = slides[-1] if slides else None
-        if block.kind == "prose":
-            said.append(block.text)
+        if passage.kind == "prose":
+            said.append(passage.text)
             if last:
-                last.notes.append(block.text)
+                last.notes.append(passage.text)
             continue
-        if block.kind == "predict":
-            slide = Slide(section.title, "predict", MARKDOWN.render(block.text), [SHOW_OF_HANDS])
+        if passage.kind == "predict":
+            slide = Slide(section.title, "predict", MARKDOWN.render(passage.text), [SHOW_OF_HANDS])
         elif last and last.kind == "predict":
-            if block.kind == "code":
-                last.body += block.text if _ASKS_ABOUT_CODE.search(last.body) else ""
+            if passage.kind == "code":
+                last.body += passage.text if _ASKS_ABOUT_CODE.search(last.body) else ""
                 continue
-            answer = next((b.text for b in blocks[at:] if b.kind == "prose"), "")
+            answer = next((p.text for p in passages[at:] if p.kind == "prose"), "")
             slide = Slide(
-                section.title, "answer", block.text + _caption(answer, from_end=False), []
+                section.title, "answer", passage.text + _caption(answer, from_end=False), []
             )
         else:
-            body = _caption(said[-1] if said else "", from_end=True) + block.text
-            if last and _belongs_on(last, block, is_adjacent=not said):
+            body = _caption(said[-1] if said else "", from_end=True) + passage.text
+            if last and _belongs_on(last, passage, is_adjacent=not said):
                 last.body, said = last.body + body, []
                 continue
-            slide = Slide(section.title, block.kind, body, said[-1:] if last else [])
+            slide = Slide(section.title, passage.kind, body, said[-1:] if last else [])
         slide.notes[:0] = [] if last else said
         slides.append(slide)
         said = []
@@ -77,11 +79,11 @@ def _without_silent_tests(cells: Sequence[NotebookNode]) -> Iterator[NotebookNod
             yield cell
 
 
-def _belongs_on(slide: Slide, block: Block, is_adjacent: bool) -> bool:
-    if block.kind == "formula":
+def _belongs_on(slide: Slide, passage: Passage, is_adjacent: bool) -> bool:
+    if passage.kind == "formula":
         shown = slide.body.count('display="block"')
         return slide.kind == "formula" and shown < FORMULAS_ON_A_SLIDE
-    return is_adjacent and block.kind == "output" and slide.kind in ("code", "answer")
+    return is_adjacent and passage.kind == "output" and slide.kind in ("code", "answer")
 
 
 def _caption(paragraph: str, from_end: bool) -> str:
@@ -92,38 +94,38 @@ def _caption(paragraph: str, from_end: bool) -> str:
     return MARKDOWN.render(" ".join(sentences))
 
 
-def blocks_of(cell: NotebookNode) -> Iterator[Block]:
-    return _prose_blocks(cell) if outline.is_prose(cell) else _code_blocks(cell)
+def passages_of(cell: NotebookNode) -> Iterator[Passage]:
+    return _prose_passages(cell) if outline.is_prose(cell) else _code_passages(cell)
 
 
-def _prose_blocks(cell: NotebookNode) -> Iterator[Block]:
+def _prose_passages(cell: NotebookNode) -> Iterator[Passage]:
     lines = cell.source.splitlines()
     for token in MARKDOWN.parse(cell.source):
         if token.level == 0 and token.map:
             text = "\n".join(lines[token.map[0] : token.map[1]])
             kind = _KINDS.get(token.type, "exhibit")
             if kind == "prose":
-                yield Block("predict" if text == outline.prediction(cell) else kind, text)
+                yield Passage("predict" if text == outline.prediction(cell) else kind, text)
             elif kind != "heading":
-                yield Block(kind, MARKDOWN.render(text))
+                yield Passage(kind, MARKDOWN.render(text))
 
 
-def _code_blocks(cell: NotebookNode) -> Iterator[Block]:
+def _code_passages(cell: NotebookNode) -> Iterator[Passage]:
     """The code that draws a picture or a table is not itself worth a slide."""
     if not any("image/png" in (d := o.get("data", {})) or "text/html" in d for o in cell.outputs):
-        yield from (Block("code", share) for share in listings(cell.source))
-    yield from _output_blocks(cell.outputs, STILL if _MAKES_A_WIDGET.search(cell.source) else "")
+        yield from (Passage("code", share) for share in listings(cell.source))
+    yield from _output_passages(cell.outputs, STILL if _MAKES_A_WIDGET.search(cell.source) else "")
 
 
-def _output_blocks(outputs: Sequence[NotebookNode], under_a_picture: str) -> Iterator[Block]:
+def _output_passages(outputs: Sequence[NotebookNode], under_a_picture: str) -> Iterator[Passage]:
     for output in outputs:
         data = output.get("data", {})
         if "image/png" in data:
             alt = html.escape(output.metadata["image/png"]["alt"])
             source = f"data:image/png;base64,{data['image/png'].strip()}"
-            yield Block("picture", f'<img alt="{alt}" src="{source}">{under_a_picture}')
+            yield Passage("picture", f'<img alt="{alt}" src="{source}">{under_a_picture}')
         elif "text/html" in data:
-            yield Block("output", data["text/html"])
+            yield Passage("output", data["text/html"])
         else:
             text = output.get("text") or data.get("text/plain", "")
-            yield Block("output", f'<pre class="printed">{html.escape(text.rstrip())}</pre>')
+            yield Passage("output", f'<pre class="printed">{html.escape(text.rstrip())}</pre>')
