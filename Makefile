@@ -28,8 +28,12 @@ lab: $(READY)
 progress: $(READY)
 	@$(BIN)/flashlib progress || test $$? = 1  # 1 says only that some are left
 
-site: $(READY)
-	$(BIN)/python -m tools.site site
+# SOLUTIONS=no leaves them out. FRAMES=03,05 or FRAMES=none leaves the other widgets as stills.
+SOLUTIONS ?= yes
+FRAMES ?= all
+site: $(INSTALLED)
+	$(if $(filter yes no,$(SOLUTIONS)),,$(error SOLUTIONS is '$(SOLUTIONS)'; pass yes or no))
+	$(BIN)/python -m tools.site site --frames "$(FRAMES)" $(if $(filter no,$(SOLUTIONS)),--no-solutions)
 
 # With the compiler, the notebooks also run as a machine without it gets them.
 test: $(READY)

@@ -1,30 +1,243 @@
+"""The built site: its files, and its pages in a browser that has no network."""
+
+import json
 import re
+import shutil
+from urllib.parse import unquote, urlsplit
 
 import pytest
+from bs4 import BeautifulSoup, SoupStrainer
+from playwright.sync_api import expect, sync_playwright
 
-from tools import site
+from tests.browser import CHROMIUM
+from tools.site import ROOT, definitions, reference
+from tools.site.__main__ import main
+from tools.site.building import build
+
+LESSON = "notebooks/03_online_softmax.html"
+WIDTHS = {"desktop": 1400, "phone": 360}
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*MystReferenceResolver.app")  # MyST's to mend
 
 
-def test_the_site_has_every_page_with_live_links_and_needs_no_network(tmp_path):
-    site.build(tmp_path)
-    pages = {path: path.read_text(encoding="utf-8") for path in tmp_path.rglob("*.html")}
-    for notebook in site.ROOT.glob("*/[0-9]*.ipynb"):
-        assert tmp_path / notebook.relative_to(site.ROOT).with_suffix(".html") in pages
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    assert build(folder, ["03"], cache=tmp_path_factory.mktemp("frames")) == []
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("there is no Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture(params=WIDTHS)
+def page(browser, request):
+    """The test fails on a request for anything but a file, a missing file, or a script's error."""
+    size = {"width": WIDTHS[request.param], "height": 800}
+    page, faults = browser.new_context(viewport=size, offline=True).new_page(), []
+    page.on("request", lambda asked: asked.url.startswith("file:") or faults.append(asked.url))
+    page.on("requestfailed", lambda asked: "ABORTED" in asked.failure or faults.append(asked.url))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    expect.set_options(timeout=20_000)
+    yield page
+    page.context.close()
+    assert not faults
+
+
+def texts(site):
+    return {path: path.read_text(encoding="utf-8") for path in site.rglob("*.html")}
+
+
+def assert_every_link_lives(site):
+    pages = texts(site)
     for path, text in pages.items():
-        for link, anchor in re.findall(r'(?:href|src)="(?!https?:|data:)([^"#]*)#?([^"]*)', text):
-            target = (path.parent / link).resolve() if link else path
+        for link in set(re.findall(r'<\w+ [^>]*?\b(?:href|src)="(?!https?:)([^"]*)', text)):
+            address = urlsplit(link)
+            target = (path.parent / unquote(address.path)).resolve() if address.path else path
             assert target.is_file(), (path, link)
-            assert not anchor or f'id="{anchor}"' in pages[target], (path, anchor)
-        assert not re.search(r'<script|src="http', text)
-        prose = re.sub(r"<(pre|code)>.*?</\1>", "", text, flags=re.S)
-        assert not re.findall(r".{20}[$\\].{20}", prose), "a formula was left as TeX"
-    lesson = pages[tmp_path / "notebooks" / "03_online_softmax.html"]
-    assert "<mfrac>" in lesson
-    assert 'src="data:image/png' in lesson
+            assert not address.fragment or f'id="{address.fragment}"' in pages[target], (path, link)
+        assert not re.search(r'<(script|link|img)[^>]*(src|href)="(https?:)?//', text), path
 
 
-def test_a_folder_of_other_things_is_left_alone(tmp_path):
-    (tmp_path / "index.html").write_text("mine")
-    with pytest.raises(SystemExit, match="holds something else"):
-        site.build(tmp_path)
-    assert (tmp_path / "index.html").read_text() == "mine"
+def search_index(site):
+    return json.loads((site / "searchindex.js").read_text(encoding="utf-8").split("=", 1)[1][:-2])
+
+
+def test_every_source_has_its_page_at_its_address(site):
+    for source in [*ROOT.glob("docs/*.md"), *ROOT.glob("*/[0-9]*.ipynb")]:
+        name = source.relative_to(ROOT).with_suffix(".html")
+        if name.parts[0] != "my-course":
+            assert (site / name).is_file()
+            assert f'href="{name.as_posix()}"' in (site / "index.html").read_text(encoding="utf-8")
+
+
+def test_every_link_and_anchor_lives(site):
+    assert_every_link_lives(site)
+    pages = texts(site)
+    for section in search_index(site):
+        assert f'id="{section["anchor"]}"' in pages[site / section["page"]]
+
+
+def test_no_tex_is_left_raw(site):
+    for path, text in texts(site).items():
+        article = BeautifulSoup(text, "html.parser", parse_only=SoupStrainer("article"))
+        for code in article.find_all(["pre", "code", "script"]):
+            code.extract()
+        assert not re.findall(r".{0,20}[$\\].{0,20}", article.get_text()), path
+    assert "<mfrac>" in (site / LESSON).read_text(encoding="utf-8")
+
+
+def test_next_goes_through_the_exercises_and_past_the_solutions(site):
+    def step(name, side):
+        return re.search(rf'rel="{side}"[^>]*href="\.\./([^"]*)', (site / name).read_text("utf-8"))[
+            1
+        ]
+
+    exercises, solutions = (LESSON.replace("notebooks", f) for f in ("exercises", "solutions"))
+    after = "notebooks/04_tiled_forward.html"
+    assert step(LESSON, "next") == step(after, "prev") == step(solutions, "prev") == exercises
+    assert step(exercises, "next") == step(solutions, "next") == after
+
+
+def test_solutions_are_titled_as_solutions(site):
+    for path in site.glob("solutions/[0-9]*.html"):
+        assert "<title>Solutions " in path.read_text(encoding="utf-8")
+    titles = {s["title"] for s in search_index(site) if s["page"].startswith("solutions/")}
+    assert {title.split()[0] for title in titles} == {"Solutions"}
+
+
+def test_the_reference_has_every_public_name_with_its_shapes(site):
+    described = {(s["title"], s["heading"]): s["text"] for s in search_index(site)}
+    for module in definitions.modules_with_all():
+        if module.name not in reference.KEPT_FOR_OLD_PATHS:
+            assert {(module.name, n) for n in definitions.public_names(module)} <= set(described)
+    attention = described["flashlib", "attention"]
+    assert 'query: Float[ArrayLike, "*batch queries heads dim"]' in attention
+    assert "bias: added to the scaled scores." in attention
+
+
+def test_a_widget_without_frames_says_so(site):
+    note = "built without its frames"
+    assert note in (site / "notebooks/04_tiled_forward.html").read_text(encoding="utf-8")
+    assert note not in (site / LESSON).read_text(encoding="utf-8")
+
+
+def test_without_solutions_nothing_of_them_is_left_from_an_earlier_site(site, tmp_path):
+    def files_with(words):
+        paths = [path for path in tmp_path.rglob("*") if path.is_file()]
+        return [path for path in paths if words.encode() in path.read_bytes()]
+
+    shutil.copytree(site, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "CNAME").write_text("mine")
+    spoilers = ["only the old total needs converting", "Solutions 03", "any finite shift gives"]
+    spoilers += ["solutions/03", "docs/quiz.html"]
+    assert all(map(files_with, spoilers))
+    main([str(tmp_path), "--no-solutions", "--frames", "none"])
+    assert not [path for words in spoilers for path in files_with(words)]
+    assert not [*tmp_path.rglob("solutions*"), *tmp_path.rglob("quiz*"), *tmp_path.rglob("*.ipynb")]
+    assert (tmp_path / "CNAME").read_text() == "mine"
+    assert_every_link_lives(tmp_path)
+
+
+def search(page, site, query):
+    page.goto((site / "index.html").as_uri())
+    if page.locator(".nav-overlay-icon").is_visible():
+        page.click(".nav-overlay-icon")
+    page.fill(".sidebar-search", query)
+    page.press(".sidebar-search", "Enter")
+    expect(page.locator("#search-count")).not_to_be_empty()
+    return page.locator("#search-results li")
+
+
+@pytest.mark.parametrize(
+    ("query", "lesson"), [("logsumexp", "03"), ("the (8, 128) rule", "05"), ("RoPE", "12")]
+)
+def test_search_leads_to_the_lesson(page, site, query, lesson):
+    results = search(page, site, query)
+    links = [results.nth(n).locator("a").get_attribute("href") for n in range(3)]
+    (at, *_) = [n for n, link in enumerate(links) if link.startswith(f"notebooks/{lesson}")]
+    expect(results.nth(at).locator("p")).not_to_be_empty()
+    results.nth(at).locator("a").click()
+    expect(page.locator("article mark").first).to_be_in_viewport()
+    expect(page.locator(".sidebar-tree .current-page > a")).to_contain_text(f"{lesson}. ")
+
+
+def test_a_hit_inside_a_fold_opens_that_fold(page, site):
+    page.goto((site / LESSON).as_uri())
+    hidden = page.locator("details.answer > p").first.text_content()
+    query = re.search(r"[A-Za-z]+( [a-z]+){4}", hidden)[0]
+    search(page, site, query).locator(f'a[href^="{LESSON}"]').first.click()
+    expect(page.locator("details.answer[open] mark").first).to_be_visible()
+    assert page.locator("details:not([open])").count()
+
+
+def test_an_answer_is_folded_until_it_is_asked_for(page, site):
+    page.goto((site / LESSON).as_uri())
+    fold = page.locator("details.answer").first
+    expect(page.locator(".predict + div pre").first).to_be_visible()
+    expect(fold.locator(".output").first).to_be_hidden()
+    expect(fold.locator("> p").first).to_be_hidden()
+    fold.locator("> summary").click()
+    expect(fold.locator(".output").first).to_be_visible()
+    page.get_by_role("button", name="Open all folds").click()
+    expect(page.locator("details:not([open])")).to_have_count(0)
+
+
+def test_a_widget_moves_in_the_page_and_when_enlarged(page, site):
+    page.goto((site / LESSON).as_uri())
+    page.get_by_role("button", name="Open all folds").click()
+    widget = page.locator("figure.widget").first
+    image = widget.locator("img")
+    alt, look, width = image.get_attribute("alt"), image.screenshot(), image.bounding_box()["width"]
+    widget.get_by_role("slider").press("ArrowRight")
+    expect(image).not_to_have_attribute("alt", alt)
+    image.evaluate("image => image.decode()")
+    assert image.screenshot() != look
+    image.click()
+    enlarged = page.locator("dialog[open] img")
+    assert enlarged.bounding_box()["width"] >= max(900, 1.3 * width)
+    page.locator("dialog").get_by_role("slider").press("ArrowLeft")
+    expect(enlarged).to_have_attribute("alt", alt)
+    page.get_by_role("button", name="Close", exact=True).click()
+    expect(page.locator("article figure.widget").first.locator("img")).to_have_attribute("alt", alt)
+
+
+def test_a_chart_can_be_enlarged(page, site):
+    page.goto((site / "index.html").as_uri())
+    page.get_by_role("button", name="Enlarge").first.click()
+    assert page.locator("dialog[open] img").bounding_box()["width"] >= 900
+    page.keyboard.press("Escape")
+    expect(page.locator("article img").first).to_be_visible()
+
+
+# Each formula and table must lie inside the page, or inside a box that shows that it scrolls.
+CUT_OFF = """async () => {
+  document.querySelectorAll("details").forEach((fold) => (fold.open = true));
+  for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
+  const page = document.querySelector("article").getBoundingClientRect();
+  const isCutOff = (thing) => {
+    const box = thing.closest(".more-right");
+    const { left, right, width } = (box ?? thing).getBoundingClientRect();
+    const hidesItsStart = box && thing.getBoundingClientRect().left < left - 1;
+    const isStuck = box && getComputedStyle(box).overflowX !== "auto";
+    return !width || left < page.left - 1 || right > page.right + 1 || hidesItsStart || isStuck;
+  };
+  const cut = [...document.querySelectorAll("article :is(math, table)")].filter(isCutOff);
+  const wide = [...document.querySelectorAll("html, .content")].filter(
+    (whole) => whole.scrollWidth > whole.clientWidth,
+  );
+  return [...wide.map(() => "the page"), ...cut.map((thing) => thing.textContent.slice(0, 60))];
+}"""
+
+
+def test_nothing_is_cut_off_unseen_on_any_page(page, site):
+    faults = {}
+    for path in sorted(site.rglob("*.html")):
+        page.goto(path.as_uri())
+        faults[path.relative_to(site).as_posix()] = page.evaluate(CUT_OFF)
+    assert not {name: found for name, found in faults.items() if found}

@@ -1,0 +1,138 @@
+"""The site's steps, each on a small example."""
+
+import io
+import re
+
+import ipywidgets
+import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+from PIL import Image
+
+from flashlib.classroom.figures import Picture
+from flashlib.classroom.widgets import Explorer
+from tools.site import destination, formulas, frames, links, notebook_page, posing
+from tools.site.__main__ import main
+from tools.site.outputs import Outputs
+
+BOXED = {"tags": ["claim-box"]}
+
+
+def code(name, prints=True, **metadata):
+    outputs = [new_output("stream", text=f"{name.upper()}-SAID")] if prints else []
+    return new_code_cell(name.upper(), outputs=outputs, metadata=metadata)
+
+
+def layout(*cells):
+    """The words in capitals, with brackets for a fold and braces for a box."""
+    text = notebook_page.page(new_notebook(cells=list(cells)), Outputs(None, frames.Frames()))
+    signs = {"<details": "[", "</details": "]", "claim-box": "{"}
+    found = re.findall(r"<details|</details|claim-box|[A-Z]{2,}(?:-SAID)?", text)
+    return " ".join(signs.get(word, word) for word in found)
+
+
+def test_a_fold_runs_from_the_output_to_the_next_question_heading_or_box():
+    assert layout(
+        new_markdown_cell("# TITLE\n\n**Predict:** ONE?"),
+        code("setting", prints=False),
+        code("aa"),
+        new_markdown_cell("WHY\n\n**Predict:** TWO?"),
+        code("bb"),
+        new_markdown_cell("SO\n\n## HEADING\n\n**Predict:** THREE?"),
+        code("cc"),
+        new_markdown_cell("> **Claim under test:** MYTH", metadata=BOXED),
+    ) == (
+        "TITLE ONE SETTING AA [ AA-SAID WHY ] TWO BB [ BB-SAID SO ] "
+        "HEADING THREE CC [ CC-SAID ] { MYTH"
+    )
+
+
+def test_each_box_shows_its_verdict_and_folds_its_evidence():
+    skip = "> *The evidence follows. You can SKIP to the next heading.*"
+    assert layout(
+        new_markdown_cell("# TITLE"),
+        new_markdown_cell(f"> **Claim under test:** ONE\n>\n> FALSE\n>\n{skip}", metadata=BOXED),
+        code("aa", **BOXED),
+        new_markdown_cell("> WHY", metadata=BOXED),
+        new_markdown_cell("> **Claim under test:** TWO", metadata=BOXED),
+        new_markdown_cell("## AFTER"),
+    ) == ("TITLE { ONE FALSE [ AA AA-SAID WHY ] { TWO AFTER")
+
+
+def test_a_formula_is_cut_only_outside_its_brackets():
+    assert formulas.displayed(r"a = (b + c)^2 + d, \qquad e = -f").count("<math") == 5
+    assert formulas.inline("a = b + c").count("<math") == 1
+
+
+def test_links_in_code_are_left_alone():
+    text = "`f[0](README.md)` [a](../exercises) [b](../NOTICE) [c](quiz.md)"
+    relinked, files = links.relinked(text, "docs/a.md", with_solutions=False)
+    assert relinked == "`f[0](README.md)` [a](../exercises/index.md) [b](../files/NOTICE.md) c"
+    assert files == {"NOTICE"}
+
+
+def test_a_long_slider_is_capped_follows_its_menu_and_is_put_back(tmp_path):
+    Image.new("RGB", (1, 1)).save(png := io.BytesIO(), "png")
+    menu = ipywidgets.Dropdown(options=["long", "short"])
+    slider = ipywidgets.IntSlider(value=100, max=999)
+    menu.observe(lambda _: setattr(slider, "max", 999 if menu.value == "long" else 2), "value")
+    explorer = Explorer(
+        lambda kernel, step: Picture(png.getvalue(), f"{kernel} {step}"),
+        {"kernel": menu, "step": slider},
+    )
+    widget = posing.posed(explorer, tmp_path)
+    alts = [frame["alt"] for frame in widget["frames"]]
+    assert alts[:32] == [f"long {step}" for step in range(32)]
+    assert alts[48:] == ["long 999", "short 0", "short 1", "short 2"]
+    assert "long 100" in alts
+    assert "first 32 steps" in widget["note"]
+    assert (menu.value, slider.value) == ("long", 100)
+
+
+def test_frames_are_drawn_again_only_when_code_up_to_the_last_widget_changes(tmp_path, monkeypatch):
+    runs = []
+    monkeypatch.setattr(frames, "_draw", lambda name, cells, folder: runs.append(len(cells)))
+    still = new_output("display_data", {"image/png": ""})
+    widget = new_code_cell("explore(draw)", outputs=[still])
+    for cells in (
+        [code("aa"), widget, code("bb")],
+        [new_markdown_cell("new"), code("aa"), widget, code("changed")],
+        [code("aa"), code("new"), widget],
+    ):
+        frames.frames_of("lesson", new_notebook(cells=cells), tmp_path)
+    assert runs == [2, 3]
+
+
+def test_frames_of_a_stand_in_for_the_model_are_not_shown(tmp_path):
+    (tmp_path / "0-0.json").write_text('{"frames": [{"alt": "Gaussian heads"}]}')
+    drawn = frames.Frames(tmp_path, lacks_model=True)
+    assert drawn.widget(0, 0, "Gaussian heads")
+    assert not drawn.widget(0, 0, "DistilGPT2's heads")
+    assert "DistilGPT2" in drawn.excuse
+
+
+@pytest.mark.parametrize("name", ["", "index.html"])
+def test_a_folder_of_other_things_or_a_file_is_left_alone(tmp_path, name):
+    (tmp_path / "index.html").write_text("mine")
+    with pytest.raises(SystemExit, match="holds something else"):
+        main([str(tmp_path / name)])
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_an_older_kind_of_site_is_replaced_with_its_solutions(tmp_path):
+    site, fresh = tmp_path / "site", tmp_path / "fresh"
+    older = ["flashlib-course.css", "solutions/01.html", "benchmarks/equivalent_mutants.toml"]
+    for path in [*(site / name for name in older), site / "notes.txt", fresh / "index.html"]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("text")
+    destination.replace(site, fresh)
+    assert {path.name for path in site.iterdir()} == {
+        "index.html",
+        "notes.txt",
+        destination.MANIFEST,
+    }
+
+
+def test_an_unknown_lesson_is_refused(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main([str(tmp_path), "--frames", "03,99"])
+    assert "got '03,99'; pass all, none, or lessons from 00" in capsys.readouterr().err

@@ -1,0 +1,23 @@
+"""Sphinx's settings."""
+
+project = html_title = "flashlib"
+extensions = ["myst_parser", "tools.site.extension"]
+templates_path = ["templates"]
+highlight_language = "text"
+smartquotes_action = "q"  # dashes are left alone, for the sake of --flags
+
+myst_enable_extensions = ["dollarmath"]
+myst_dmath_double_inline = True
+myst_heading_anchors = 4
+
+html_theme = "furo"
+html_theme_options: dict[str, object] = {"top_of_page_buttons": []}
+html_math_renderer = "mathml"
+html_static_path = ["static"]
+html_css_files = ["course.css"]
+html_js_files = [
+    (f"{name}.js", {"defer": "defer"})
+    for name in ("element", "words", "folds", "widgets", "enlarging", "scrolling", "finding")
+]
+html_additional_pages = {"search": "search.html"}
+html_use_index = html_copy_source = html_show_copyright = False

@@ -1,0 +1,84 @@
+"""A notebook as a page of MyST, with its claims in boxes and its answers in folds."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from nbformat import NotebookNode
+
+from flashlib.cli import outline
+from flashlib.cli.export import first_cell
+from tools.site.markup import fenced, joined, raw
+from tools.site.outputs import Outputs
+
+ANSWER = '<details class="fold answer"><summary>Show what happens</summary>'
+EVIDENCE = '<details class="fold evidence"><summary>Show the evidence</summary>'
+_NEXT_LESSON = re.compile(r"\s*^Next: \[[^\]]*\]\([^)]*\)\.?$", re.M)  # the page's foot has it
+_MAY_SKIP = re.compile(r"\s*^\*The evidence follows\..*\*$", re.M)
+
+
+class Block(NamedTuple):
+    kind: Literal["prose", "question", "code", "output"]
+    text: str
+
+
+def page(notebook: NotebookNode, outputs: Outputs) -> str:
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for number, cell in enumerate(code):
+        cell.metadata["number"] = number  # by which its frames are found
+    parts: list[str] = []
+    for section in outline.sections(notebook):
+        for cells in _runs(section.cells):
+            blocks = [block for cell in cells for block in _blocks(cell, outputs)]
+            parts += _box(blocks) if outline.is_boxed(cells[0]) else _main_line(blocks)
+    return joined(parts)
+
+
+def _runs(cells: list[NotebookNode]) -> list[list[NotebookNode]]:
+    """Each box, and each stretch of the main line."""
+    runs = [[cells[0]]]
+    for cell in cells[1:]:
+        opens_a_box = outline.is_boxed(cell) and cell.source.startswith(outline.OPENS_A_BOX)
+        if opens_a_box or outline.is_boxed(cell) != outline.is_boxed(runs[-1][-1]):
+            runs.append([])
+        runs[-1].append(cell)
+    return runs
+
+
+def _blocks(cell: NotebookNode, outputs: Outputs) -> Iterator[Block]:
+    if outline.is_prose(cell):
+        text = _NEXT_LESSON.sub("", cell.source)
+        if outline.is_boxed(cell):
+            yield Block("prose", _MAY_SKIP.sub("", re.sub(r"^> ?", "", text, flags=re.M)))
+        elif question := outline.prediction(cell):
+            if before := text.removesuffix(question).strip():
+                yield Block("prose", before)
+            yield Block("question", joined([raw('<div class="predict">'), question, raw("</div>")]))
+        else:
+            yield Block("prose", text)
+    elif cell.cell_type == "code" and first_cell.TAG not in outline.tags(cell):
+        yield Block("code", fenced(cell.source, "python"))
+        if cell.outputs:
+            yield Block("output", raw(outputs.of(cell, cell.metadata["number"])))
+
+
+def _box(blocks: list[Block]) -> list[str]:
+    claim, *evidence = (block.text for block in blocks)
+    fold = [raw(EVIDENCE), *evidence, raw("</details>")] if evidence else []
+    return [raw('<div class="claim-box" role="note">'), claim, *fold, raw("</div>")]
+
+
+def _main_line(blocks: list[Block]) -> Iterator[str]:
+    """A fold opens at the first output after a question, and ends at the next question."""
+    is_asked = is_folded = False
+    for block in blocks:
+        if block.kind == "question":
+            if is_folded:
+                yield raw("</details>")
+            is_asked, is_folded = True, False
+        elif is_asked and block.kind != "code":
+            yield raw(ANSWER)
+            is_asked, is_folded = False, True
+        yield block.text
+    if is_folded:
+        yield raw("</details>")
