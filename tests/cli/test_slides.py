@@ -24,12 +24,14 @@ def test_a_prediction_is_asked_on_one_slide_and_answered_on_the_next():
         new_markdown_cell("## A sum\n\nFirst words. The sum is\n\n$$a + b.$$\n\n**Predict:** why?"),
         new_code_cell('print(6 * 7)\nclaim("it is", True)', outputs=[printed]),
         new_markdown_cell("Because it is. " + "More words. " * 30),
+        new_markdown_cell("A **term**. **A sum is the same in any order.**"),
     ]
-    formula, question, answer = slides.slides_of(outline.Section(2, "A sum", cells))
+    formula, question, answer, point = slides.slides_of(outline.Section(2, "A sum", cells))
     assert "The sum is" in formula.body and "<math" in formula.body
     assert "why?" in question.body and not re.search("42|Because", str(question))
     assert "42" in answer.body and "Because it is." in answer.body
-    assert answer.body.count("More words") < answer.notes[-1].count("More words") == 30
+    assert answer.body.count("More words") < answer.notes[0].count("More words") == 30
+    assert "in any order" in point.body and "term" not in point.body
 
 
 def test_long_code_loses_its_types_and_claims_and_is_shared_out_whole():

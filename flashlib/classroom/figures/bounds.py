@@ -74,7 +74,6 @@ def band_under_the_roof(
     top, bottom = np.minimum(x * chip.hbm_rate / 1e12, ceiling), panel.get_ylim()[0]
     corners = [*zip(x, top, strict=True), (x[-1], bottom), (x[0], bottom)]
     panel.add_patch(Polygon(corners, gid=RANGE, **hatching(colour)))
-    panel.plot(x[len(x) // 2], bottom, "v", color=colour, markersize=7, clip_on=False)
 
 
 def name_the_range(panel: Axes, x: float, y: float, words: str, colour: str, **style: Any) -> None:

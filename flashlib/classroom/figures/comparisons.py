@@ -115,7 +115,7 @@ def _draw_lines(
     draw_curves(panel, curves, y=NAMES[metric], unit=_unit(metric), levels=levels)
     with_lines = {curve.version for curve in curves if curve.source != "bound"}
     gaps = _names(r for r in rows if r.version in with_lines and _has_only_a_bound(r, metric))
-    left_out = f"Left out where only a bound is known: {gaps}" if gaps else ""
+    left_out = f"Drawn only at the lengths where we have more than a bound: {gaps}" if gaps else ""
     panel.set_title(_subtitle(rows, left_out, note), fontsize=10, loc="left", color=GREY)
 
 
@@ -452,6 +452,8 @@ def _bars(panel: Axes, rows: Sequence[Row], metric: Metric, limits: tuple[float,
             )
     verdicts = {origin_of_verdict(row.reading) for row in rows if row.reading.is_priced}
     labels = origins(numbers) or " or ".join(sorted(verdicts)) or "not priced"
+    if len(known) > 1 and all(number.is_bound for number in known):
+        labels += " bounds: not a ranking"
     in_brackets = textwrap.fill(f"({labels})", PANEL_WIDTH)
     panel.set_title(f"{NAMES[metric]}, N = {rows[0].workload.length:,}\n{in_brackets}", fontsize=10)
     if mark:

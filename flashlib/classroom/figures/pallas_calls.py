@@ -165,13 +165,16 @@ def _time_grid(
     panel.imshow(ms, cmap="Oranges", norm=shade, aspect="auto", alpha=0 if is_mixed else None)
     for (q, k), reading in readings.items():
         text = f"{times[q, k]:.2f}" if (q, k) in times else _why_no_time(reading)
+        corner = (columns.index(k) - 0.5, rows.index(q) - 0.5)
         if (q, k) in bounded:
             text = f"unknown:\n≥ {text}"
-            corner = (columns.index(k) - 0.5, rows.index(q) - 0.5)
             box(panel, *corner, 1, 1, "none", gid=bounds.RANGE, **bounds.hatching(GREY))
+        elif reading.failure:  # left white, it would look like the fastest
+            box(panel, *corner, 1, 1, INK, edgecolor="white")
         if is_mixed and reading.is_traced:
             text += "†"
-        write(panel, columns.index(k), rows.index(q), text, color=INK if (q, k) in times else GREY)
+        colour = "white" if reading.failure else INK
+        write(panel, columns.index(k), rows.index(q), text, color=colour)
     box(
         panel,
         columns.index(chosen[1]) - 0.5,

@@ -8,7 +8,7 @@ import re
 
 from flashlib.cli.export.kit.markup import coloured
 
-MOST_LINES = 23
+MOST_LINES = 24
 _ENDS_A_HEADER = re.compile(r":( +#.*)?$")
 
 

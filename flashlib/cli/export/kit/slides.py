@@ -19,6 +19,9 @@ FORMULAS_ON_A_SLIDE = 3
 SHOW_OF_HANDS = "Take a show of hands before anyone runs the cell. The next slide has the answer."
 STILL = "<small>A still. Its controls are in your handout.</small>"
 _MAKES_A_WIDGET = re.compile(r"^(explore|xray)\(", re.M)
+RESTATE = "Ask someone to say why this is so, in their own words."
+_IS_A_POINT = re.compile(r"(?!Step )(\S+ ){5,}\S+[^?]")
+_LOOKS_BACK = re.compile(r"(It|Its|They|This|That|These|Those|So|Then|But|One is|Each of)\b|\(")
 _KINDS = {"paragraph_open": "prose", "math_block": "formula", "heading_open": "heading"}
 _BETWEEN_SENTENCES = re.compile(r"(?:(?<=[.?])|(?<=[.?]\*\*))\s+(?=[A-Z*`$(])")
 _ASKS_ABOUT_CODE = re.compile(r"\b(below|next cell|this (code|kernel|function|layer))\b")
@@ -69,7 +72,20 @@ def slides_of(section: outline.Section) -> list[Slide]:
         slide.notes[:0] = [] if last else said
         slides.append(slide)
         said = []
+    slides += _conclusion(section.title, passages, slides)
     return slides or [Slide(section.title, "prose", MARKDOWN.render(said[0]), said)]
+
+
+def _conclusion(title: str, passages: Sequence[Passage], slides: Sequence[Slide]) -> list[Slide]:
+    """The sentences that the lesson sets in bold are its points, so each must reach the wall."""
+    prose = "\n".join(passage.text for passage in passages if passage.kind == "prose")
+    shown = "".join(slide.body for slide in slides)
+    points = [
+        f"- {point}"
+        for point in re.findall(r"\*\*(.+?)\*\*", prose)
+        if _IS_A_POINT.fullmatch(point) and MARKDOWN.renderInline(point) not in shown
+    ]
+    return [Slide(title, "point", MARKDOWN.render("\n".join(points)), [RESTATE])] if points else []
 
 
 def _without_silent_tests(cells: Sequence[NotebookNode]) -> Iterator[NotebookNode]:
@@ -88,9 +104,11 @@ def _belongs_on(slide: Slide, passage: Passage, is_adjacent: bool) -> bool:
 
 def _caption(paragraph: str, from_end: bool) -> str:
     """As many sentences as fit, from the end that is next to what they speak of. At least one."""
-    sentences = _BETWEEN_SENTENCES.split(paragraph)
+    sentences, dropped = _BETWEEN_SENTENCES.split(paragraph), []
     while len(sentences) > 1 and len(" ".join(sentences)) > LONGEST_CAPTION:
-        sentences.pop(0 if from_end else -1)
+        dropped.append(sentences.pop(0 if from_end else -1))
+    while from_end and dropped and _LOOKS_BACK.match(sentences[0]):
+        sentences.insert(0, dropped.pop())
     return MARKDOWN.render(" ".join(sentences))
 
 
