@@ -265,14 +265,15 @@ def test_with_next_to_nothing_measured_every_cell_runs_and_no_title_claims_more(
     assert ("Saved in" in lesson["save_results("].text) == (minutes != "0")
 
 
-def test_a_workshops_sections_run_without_the_others_and_without_the_boxes(tmp_path):
+@pytest.mark.parametrize("left_out", [(), ("Footprint", "Traffic", "Scoreboard")])
+def test_a_workshops_sections_run_without_the_others_and_without_the_boxes(left_out, tmp_path):
     sections = {section.title: section.cells for section in outline.sections(LESSON)}
-    cells = [cell for title in WORKSHOP_SECTIONS for cell in sections[title]]
+    titles = [title for title in WORKSHOP_SECTIONS if title not in left_out]
+    cells = [cell for title in titles for cell in sections[title]]
     code = [c.source for c in cells if not outline.is_prose(c) and not outline.is_boxed(c)]
     imports = CELLS[0]
     lesson = LessonRun("v5e", tmp_path, skipped=(), cells=[imports, *code])
-    (table,) = lesson["at_32k"].tables
-    assert "(measured)" in str(table)
+    assert "forward, your kernel wins from 2,048." in lesson["def first_win"].text
     assert not any("The text says" in shown.text for shown in lesson.shown.values())
 
 
