@@ -3,6 +3,7 @@
 project = html_title = "flashlib"
 extensions = ["myst_parser", "tools.site.extension"]
 templates_path = ["templates"]
+pygments_dark_style = "github-dark"
 highlight_language = "text"
 smartquotes_action = "q"  # dashes are left alone, for the sake of --flags
 

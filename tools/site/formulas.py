@@ -92,6 +92,9 @@ def _space_as_tex_does(soup: BeautifulSoup) -> None:
             operator["form"] = "prefix"
         elif sign in ("|", "‖", "/", ".", "∞"):
             operator["lspace"] = operator["rspace"] = "0"
+    for power in soup.select("msup"):
+        if power.contents[-1].get_text() == "′":  # the letter is already small and raised
+            power.name = "mrow"
     for name in soup.select("mi, mo"):
         if len(text := name.get_text()) > 1 and text.isalpha():  # ln, exp, max
             whole = name.parent if name.parent and name.parent.name != "mrow" else name
