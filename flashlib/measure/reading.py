@@ -13,6 +13,7 @@ WHOLE_PROCESS = "since this process began"  # and that of a `device_peak` in old
 
 
 def format_bytes(size: float) -> str:
+    """In binary units, as in "4.063 GiB"."""
     for unit, name in ((1024 * GiB, "TiB"), (GiB, "GiB"), (MiB, "MiB"), (KiB, "KiB")):
         if size >= unit:
             return f"{size / unit:.4g} {name}"
@@ -20,6 +21,7 @@ def format_bytes(size: float) -> str:
 
 
 def format_seconds(seconds: float) -> str:
+    """In s, ms or µs, as in "1.99 ms"."""
     if seconds >= 100:
         return f"{seconds:.0f} s"
     for unit, name in ((1, "s"), (1e-3, "ms")):

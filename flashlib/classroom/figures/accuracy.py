@@ -19,6 +19,7 @@ KINDS = {
 
 
 def sources_against_chips() -> Picture:
+    """The errors of the schedule and of the trace against cited times."""
     replayed = [
         *((run.kernel, seconds / run.seconds) for run, seconds in published.v5e_calibration()),
         *(("tokamax", ms / run.ms) for run, ms in published.calibration()),

@@ -56,6 +56,7 @@ TURN = 1.0  # how far above a box an arrow turns down into it
 
 
 def map_of_the_course() -> Picture:
+    """The lessons, and which needs which."""
     title = "Part I is one road; Part II branches from the kernel and its backward pass"
     figure, (panel,) = canvas(title, 5.7)
     drawing(panel, (0, SHEET_WIDTH), (0, 26.1))

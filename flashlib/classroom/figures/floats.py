@@ -23,6 +23,7 @@ FORMATS = {"f32": jnp.float32, "bf16": jnp.bfloat16, "fp16": jnp.float16}
 
 
 def float_formats() -> Picture:
+    """The bits of f32, bf16 and fp16."""
     figure, (panel,) = canvas("bf16 keeps f32's range, and fp16 keeps more of its digits", 2.3)
     drawing(panel, (-3, 46), (-2, 6.5))
     for row, (name, dtype) in enumerate(FORMATS.items()):

@@ -26,6 +26,7 @@ from flashlib.measure.comparison.palette import BLUE, GREY, INK, VERMILION
 
 
 def chip(name: str = "v5e") -> Picture:
+    """A diagram of a chip's memories and units."""
     spec = find_chip(name)
     figure, (panel,) = canvas(
         "Every number must cross from HBM to VMEM before the chip can use it", 3.3
@@ -116,6 +117,7 @@ def roofline(intensities: Mapping[str, float], chip: str = "v5e") -> Picture:
 
 
 def calibration() -> Picture:
+    """The error of the schedule's estimate against cited times, by length."""
     runs = published.calibration()
     errors = [100 * (ms / run.ms - 1) for run, ms in runs]
     median = np.median(np.abs(errors))
@@ -145,6 +147,7 @@ def calibration() -> Picture:
 
 
 def memory_wall(length: int, heads: int = 8, chip: str = "v5e") -> Picture:
+    """The size of the scores against the length, beside the chip's VMEM and HBM."""
     spec, now = find_chip(chip), Workload(length, heads)
     if now.score_bytes < spec.vmem_bytes:
         verdict = "would fit in VMEM"
@@ -184,6 +187,7 @@ def memory_wall(length: int, heads: int = 8, chip: str = "v5e") -> Picture:
 
 
 def round_trip() -> Picture:
+    """The three fused steps of naive attention, and the crossings of S."""
     figure, (panel,) = canvas(
         "Fused into three steps, naive attention still sends S across three times", 3.2
     )

@@ -34,6 +34,7 @@ def _matrix(
 
 
 def attention_shapes() -> Picture:
+    """The shapes of Q, K, S, P, V and O."""
     figure, (panel,) = canvas("The inputs and the output are N × d, but S and P are N × N", 2.7)
     drawing(panel, (-0.5, 47), (-2, TOKENS + 3.5))
     middle = TOKENS / 2

@@ -12,6 +12,7 @@ from flashlib.reference import exact_softmax
 
 
 def loss_curves(title: str, losses: Mapping[str, Sequence[float]]) -> Picture:
+    """The loss against the step, for each named run."""
     figure, (panel,) = canvas(title, 3.6)
     for n, (name, values) in enumerate(losses.items()):
         # The first is drawn broad, so that it shows from under an equal one.

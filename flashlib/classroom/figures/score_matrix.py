@@ -25,6 +25,7 @@ TILES = 4
 
 
 def attention_map(full: Float[ArrayLike, "q k"], causal: Float[ArrayLike, "q k"]) -> Picture:
+    """The weights of one head, with no mask and with a causal one."""
     figure, panels = canvas(
         "Each row of P sums to 1; a causal mask gives the future no weight", 3.6, (1, 1)
     )
@@ -60,6 +61,7 @@ def _legend(panel: Axes, x: float, y: float, entries: dict[str, str]) -> None:
 
 
 def strips(chunk: int) -> Picture:
+    """The scores cut into strips, with this chunk's in use."""
     figure, (panel,) = canvas(
         f"Chunk {chunk} needs one strip of the scores, and all of K and V", 3.9
     )
@@ -98,6 +100,7 @@ def strips(chunk: int) -> Picture:
 
 
 def tile_sweep(step: int, is_causal: bool = False) -> Picture:
+    """The grid of tiles at one step of the sweep, and what that step keeps in VMEM."""
     i, j = divmod(step, TILES)
     is_skipped = is_causal and j > i
     event = "lies above the diagonal, and is skipped" if is_skipped else "is all of S that exists"
@@ -153,6 +156,7 @@ def tile_sweep(step: int, is_causal: bool = False) -> Picture:
 
 
 def backward_sums() -> Picture:
+    """The two directions in which the backward pass adds up its tiles."""
     figure, panels = canvas(
         "dQ sums along a row of tiles; dK and dV sum down a column", 3.7, (1, 1)
     )

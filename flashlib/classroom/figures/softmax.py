@@ -87,6 +87,7 @@ def online_steps(
 
 
 def merge_orders() -> Picture:
+    """Four states merged as a chain, and as a tree."""
     figure, panels = canvas(
         "Merge the tiles in a chain or in a tree: the state at the bottom is the same", 2.9, (1, 1)
     )
