@@ -88,7 +88,7 @@ def _read_receipt(path: Path) -> dict[str, str]:
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged ({error}). {cure}") from error
     if version != FORMAT:
-        raise ValueError(f"{path} is from a later flashlib; upgrade this one. Or: {cure}")
+        raise ValueError(f"{path} has format {version!r}, perhaps from a later flashlib. {cure}")
     return files
 
 

@@ -63,7 +63,7 @@ HALF_DAY = WorkshopPlan(
     pre_reading=(
         Teach(25, "00", _THE_MACHINE),
         Teach(20, "01", _NAIVE),
-        Teach(15, "02", _CHUNKS),
+        Teach(20, "02", _CHUNKS),
     ),
     days=(
         (
@@ -74,18 +74,18 @@ HALF_DAY = WorkshopPlan(
             Teach(25, "04", (*_TILES, "The traffic")),
             Write(25, "04", "tiled_attention"),
             Pause(10),
-            Teach(25, "05", _PALLAS),
+            Teach(30, "05", _PALLAS),
             Write(15, "05", "pallas_transpose"),
             Pause(5),
             Teach(
                 20,
                 "06",
                 (*_THE_KERNEL, "Scoreboard"),
-                opening="Lesson 04 gave us an algorithm that fits at any length, and no control of "
-                "the chip. Lesson 05 gave us control of the chip. **What happens when we put the "
-                "two together?**",
+                opening="Lesson 04 gave us an algorithm that holds one tile at a time, and no "
+                "control of the chip. Lesson 05 gave us that control. **What happens when we put "
+                "the two together?**",
             ),
-            Write(40, "06", "prefill_attention"),
+            Write(35, "06", "prefill_attention"),
             Quiz(10, _FIRST_QUESTIONS + _KERNEL_QUESTIONS),
         ),
     ),

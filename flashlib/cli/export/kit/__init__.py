@@ -23,6 +23,7 @@ def export(
         "quiz.html": sheets.quiz(plan, is_key=False),
     }
     for name, notebook in course.items():
+        # As if each were the handout's only part, so that no link leads out of it.
         notebooks.relink(notebook, name, {name: file}, repository, with_solutions)
     books = {file: handout.for_learners(plan, course)}
     if with_solutions:

@@ -27,8 +27,8 @@ installed. After any restart, choose "Run all": it passes over the exercises tha
 
 Where the text says **Predict**, settle on an answer before you run the next cell.
 
-These are excerpts from a longer course, and keep its numbers. Where one mentions a lesson that is \
-not here, you can read on without it."""
+These are excerpts from a longer course, and keep its numbers. Where one mentions a lesson or a \
+section that is not here, you can read on without it."""
 HOW_TO_ANSWER = (
     "Write each answer in its cell, keep its name and its arguments, and run the check beneath it. "
     "A check that fails tells you what it thinks went wrong. If you are stuck, "
