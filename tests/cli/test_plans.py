@@ -97,7 +97,7 @@ def test_the_handout_has_what_the_plan_uses_in_its_order_and_no_more(name, kits)
     for section in outline.sections(notebook):
         if section.level == 1:
             is_lesson = section.title[:2].isdigit()
-        elif is_lesson:
+        elif is_lesson and section.level == 2:
             titles.append(section.title)
     assert titles == [title for s in slots if isinstance(s, Teach) for title in s.sections]
     assert outline.OPENS_A_BOX not in text(notebook)

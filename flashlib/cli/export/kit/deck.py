@@ -28,7 +28,7 @@ WHILE_THEY_WRITE = [
     "help a neighbour.",
 ]
 RECALL = "Blank the screen, and ask the class for these before you show them."
-AFTER_A_PAUSE = 'If your notebook has lost its runtime when you come back, choose "Run all".'
+AFTER_A_PAUSE = "If your notebook loses its runtime meanwhile, run all the cells above your place."
 
 
 def page(plan: WorkshopPlan, course: Course, with_solutions: bool) -> str:

@@ -29,16 +29,18 @@ def question(course: Course, slot: Teach) -> str:
 
 
 def taught(course: Course, slot: Teach) -> list[Section]:
-    by_title = {section.title: section for section in _sections(course, "notebooks", slot.lesson)}
+    """The sections that the slot names, each with its subsections."""
+    by_title: dict[str, list[Section]] = {}
+    for section in _sections(course, "notebooks", slot.lesson):
+        if section.level <= 2:
+            family = by_title.setdefault(section.title, [])
+        family.append(section._replace(cells=[c for c in section.cells if not outline.is_boxed(c)]))
     if missing := [title for title in slot.sections if title not in by_title]:
         raise ValueError(
             f"lesson {slot.lesson} has no section {missing[0]!r}, which the plan teaches; "
             "put the heading back, or change the plan in flashlib/cli/plans"
         )
-    return [
-        section._replace(cells=[cell for cell in section.cells if not outline.is_boxed(cell)])
-        for section in (by_title[title] for title in slot.sections)
-    ]
+    return [section for title in slot.sections for section in by_title[title]]
 
 
 def exercise(course: Course, folder: str, slot: Write) -> Section:

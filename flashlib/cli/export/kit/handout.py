@@ -23,7 +23,8 @@ You will {plan.promise}.
 marked *Pre-reading*, which take about {plan.minutes_beforehand} minutes. You need no TPU.
 
 **In the room,** run the set-up cell again, since Colab and Kaggle forget what they have \
-installed. After any restart, choose "Run all": it passes over the exercises that are still to do.
+installed. After any restart, run all the cells above your place. An exercise that is still to do \
+will not stop them.
 
 Where the text says **Predict**, settle on an answer before you run the next cell.
 

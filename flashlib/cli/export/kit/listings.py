@@ -8,7 +8,7 @@ import re
 
 from flashlib.cli.export.kit.markup import coloured
 
-MOST_LINES = 24
+MOST_LINES = 25
 _ENDS_A_HEADER = re.compile(r":( +#.*)?$")
 
 
@@ -39,7 +39,7 @@ def _trimmed(source: str) -> str:
             lines[first : last + 1] = [f"{indent}def {node.name}({_untyped(node.args)}):"]
         elif not indent and ast.unparse(node).startswith("claim("):
             del lines[first : node.end_lineno]
-    return "\n".join(lines).strip()
+    return re.sub("\n{3,}", "\n\n", "\n".join(lines).strip())
 
 
 def _untyped(parameters: ast.arguments) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,8 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
+_THOUSANDS = re.compile(r"\d+(\{,\}\d+)+")  # whose commas would be spaced like a list's
+
 
 def coloured(code: str, language: str = "python", _attributes: str = "") -> str:
     return highlight(code, get_lexer_by_name(language or "text"), HtmlFormatter(nowrap=True))
@@ -20,6 +23,7 @@ def coloured(code: str, language: str = "python", _attributes: str = "") -> str:
 
 def _formula(tex: str, options: Mapping[str, Any]) -> str:
     """As MathML, which a browser draws with no script to fetch."""
+    tex = _THOUSANDS.sub(r"\\text{\g<0>}", tex).replace("{,}", ",")
     return convert(tex, display="block" if options["display_mode"] else "inline")
 
 

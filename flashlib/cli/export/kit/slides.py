@@ -15,12 +15,11 @@ from flashlib.cli.export.kit.listings import listings
 from flashlib.cli.export.kit.markup import MARKDOWN
 
 LONGEST_CAPTION = 170  # characters: about two lines of a slide
-FORMULAS_ON_A_SLIDE = 3
 SHOW_OF_HANDS = "Take a show of hands before anyone runs the cell. The next slide has the answer."
 STILL = "<small>A still. Its controls are in your handout.</small>"
-_MAKES_A_WIDGET = re.compile(r"^(explore|xray)\(", re.M)
+_MAKES_A_WIDGET = re.compile(r"\b(explore|xray)\(")
 RESTATE = "Ask someone to say why this is so, in their own words."
-_IS_A_POINT = re.compile(r"(?!Step )(\S+ ){5,}\S+[^?]")
+_IS_A_POINT = re.compile(r"(\S+ ){5,}\S+[^?]")
 _LOOKS_BACK = re.compile(r"(It|Its|They|This|That|These|Those|So|Then|But|One is|Each of)\b|\(")
 _KINDS = {"paragraph_open": "prose", "math_block": "formula", "heading_open": "heading"}
 _BETWEEN_SENTENCES = re.compile(r"(?:(?<=[.?])|(?<=[.?]\*\*))\s+(?=[A-Z*`$(])")
@@ -81,7 +80,7 @@ def _conclusion(title: str, passages: Sequence[Passage], slides: Sequence[Slide]
     prose = "\n".join(passage.text for passage in passages if passage.kind == "prose")
     shown = "".join(slide.body for slide in slides)
     points = [
-        f"- {point}"
+        f"- {point.rstrip('.')}."
         for point in re.findall(r"\*\*(.+?)\*\*", prose)
         if _IS_A_POINT.fullmatch(point) and MARKDOWN.renderInline(point) not in shown
     ]
@@ -97,19 +96,29 @@ def _without_silent_tests(cells: Sequence[NotebookNode]) -> Iterator[NotebookNod
 
 def _belongs_on(slide: Slide, passage: Passage, is_adjacent: bool) -> bool:
     if passage.kind == "formula":
-        shown = slide.body.count('display="block"')
-        return slide.kind == "formula" and shown < FORMULAS_ON_A_SLIDE
+        return slide.kind == "formula" and (is_adjacent or slide.body.count('display="block"') < 2)
     return is_adjacent and passage.kind == "output" and slide.kind in ("code", "answer")
 
 
 def _caption(paragraph: str, from_end: bool) -> str:
     """As many sentences as fit, from the end that is next to what they speak of. At least one."""
-    sentences, dropped = _BETWEEN_SENTENCES.split(paragraph), []
+    sentences, dropped = _sentences(paragraph), []
     while len(sentences) > 1 and len(" ".join(sentences)) > LONGEST_CAPTION:
         dropped.append(sentences.pop(0 if from_end else -1))
     while from_end and dropped and _LOOKS_BACK.match(sentences[0]):
         sentences.insert(0, dropped.pop())
     return MARKDOWN.render(" ".join(sentences))
+
+
+def _sentences(paragraph: str) -> list[str]:
+    """A run of bold is never cut, since half of one would show its asterisks."""
+    sentences: list[str] = []
+    for piece in _BETWEEN_SENTENCES.split(paragraph):
+        if sentences and sentences[-1].count("**") % 2:
+            sentences[-1] += f" {piece}"
+        else:
+            sentences.append(piece)
+    return sentences
 
 
 def passages_of(cell: NotebookNode) -> Iterator[Passage]:

@@ -8,7 +8,7 @@ const go = (number) => location.replace(`#${Math.min(Math.max(number, 1), slides
 function shrinkToFit(slide) {
   const room = slide.querySelector(".room"), body = slide.querySelector(".body");
   const picture = body.querySelector("img");
-  body.classList.toggle("tall", Boolean(picture) && picture.naturalHeight > 0.72 * picture.naturalWidth);
+  body.classList.toggle("tall", Boolean(picture) && picture.naturalHeight > 0.65 * picture.naturalWidth);
   const overflows = () =>
     body.offsetHeight > room.offsetHeight || body.scrollWidth > room.offsetWidth;
   for (let size = 30; size > 8; size -= 0.5) {
