@@ -179,7 +179,8 @@ def test_a_hit_inside_a_fold_opens_that_fold(page, site):
 def test_an_answer_is_folded_until_it_is_asked_for(page, site):
     page.goto((site / LESSON).as_uri())
     fold = page.locator("details.answer").first
-    expect(page.locator(".predict + div pre").first).to_be_visible()
+    expect(page.locator(".predict").first).to_be_visible()
+    expect(fold.locator("pre").first).to_be_hidden()
     expect(fold.locator(".output").first).to_be_hidden()
     expect(fold.locator("> p").first).to_be_hidden()
     fold.locator("> summary").click()

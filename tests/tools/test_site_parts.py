@@ -30,7 +30,7 @@ def layout(*cells):
     return " ".join(signs.get(word, word) for word in found)
 
 
-def test_a_fold_runs_from_the_output_to_the_next_question_heading_or_box():
+def test_a_fold_runs_from_a_question_to_the_next_question_heading_or_box():
     assert layout(
         new_markdown_cell("# TITLE\n\n**Predict:** ONE?"),
         code("setting", prints=False),
@@ -41,8 +41,8 @@ def test_a_fold_runs_from_the_output_to_the_next_question_heading_or_box():
         code("cc"),
         new_markdown_cell("> **Claim under test:** MYTH", metadata=BOXED),
     ) == (
-        "TITLE ONE SETTING AA [ AA-SAID WHY ] TWO BB [ BB-SAID SO ] "
-        "HEADING THREE CC [ CC-SAID ] { MYTH"
+        "TITLE ONE [ SETTING AA AA-SAID WHY ] TWO [ BB BB-SAID SO ] "
+        "HEADING THREE [ CC CC-SAID ] { MYTH"
     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from nbformat import NotebookNode
 
@@ -18,8 +18,8 @@ _MAY_SKIP = re.compile(r"\s*^\*The evidence follows\..*\*$", re.M)
 
 
 class Block(NamedTuple):
-    kind: Literal["prose", "question", "code", "output"]
     text: str
+    is_question: bool = False
 
 
 def page(notebook: NotebookNode, outputs: Outputs) -> str:
@@ -49,17 +49,18 @@ def _blocks(cell: NotebookNode, outputs: Outputs) -> Iterator[Block]:
     if outline.is_prose(cell):
         text = _NEXT_LESSON.sub("", cell.source)
         if outline.is_boxed(cell):
-            yield Block("prose", _MAY_SKIP.sub("", re.sub(r"^> ?", "", text, flags=re.M)))
+            yield Block(_MAY_SKIP.sub("", re.sub(r"^> ?", "", text, flags=re.M)))
         elif question := outline.prediction(cell):
             if before := text.removesuffix(question).strip():
-                yield Block("prose", before)
-            yield Block("question", joined([raw('<div class="predict">'), question, raw("</div>")]))
+                yield Block(before)
+            panel = joined([raw('<div class="predict">'), question, raw("</div>")])
+            yield Block(panel, is_question=True)
         else:
-            yield Block("prose", text)
+            yield Block(text)
     elif cell.cell_type == "code" and first_cell.TAG not in outline.tags(cell):
-        yield Block("code", fenced(cell.source, "python"))
+        yield Block(fenced(cell.source, "python"))
         if cell.outputs:
-            yield Block("output", raw(outputs.of(cell, cell.metadata["number"])))
+            yield Block(raw(outputs.of(cell, cell.metadata["number"])))
 
 
 def _box(blocks: list[Block]) -> list[str]:
@@ -69,16 +70,14 @@ def _box(blocks: list[Block]) -> list[str]:
 
 
 def _main_line(blocks: list[Block]) -> Iterator[str]:
-    """A fold opens at the first output after a question, and ends at the next question."""
-    is_asked = is_folded = False
+    """A fold runs from one question to the next. It hides the code too, whose titles tell all."""
+    is_folded = False
     for block in blocks:
-        if block.kind == "question":
-            if is_folded:
-                yield raw("</details>")
-            is_asked, is_folded = True, False
-        elif is_asked and block.kind != "code":
-            yield raw(ANSWER)
-            is_asked, is_folded = False, True
+        if block.is_question and is_folded:
+            yield raw("</details>")
         yield block.text
+        if block.is_question:
+            yield raw(ANSWER)
+            is_folded = True
     if is_folded:
         yield raw("</details>")

@@ -23,7 +23,6 @@ _IS_A_POINT = re.compile(r"(\S+ ){5,}\S+[^?]")
 _LOOKS_BACK = re.compile(r"(It|Its|They|This|That|These|Those|So|Then|But|One is|Each of)\b|\(")
 _KINDS = {"paragraph_open": "prose", "math_block": "formula", "heading_open": "heading"}
 _BETWEEN_SENTENCES = re.compile(r"(?:(?<=[.?])|(?<=[.?]\*\*))\s+(?=[A-Z*`$(])")
-_ASKS_ABOUT_CODE = re.compile(r"\b(below|next cell|this (code|kernel|function|layer))\b")
 
 
 @dataclasses.dataclass
@@ -55,8 +54,7 @@ def slides_of(section: outline.Section) -> list[Slide]:
         if passage.kind == "predict":
             slide = Slide(section.title, "predict", MARKDOWN.render(passage.text), [SHOW_OF_HANDS])
         elif last and last.kind == "predict":
-            if passage.kind == "code":
-                last.body += passage.text if _ASKS_ABOUT_CODE.search(last.body) else ""
+            if passage.kind == "code":  # a question stands alone, and the code may answer it
                 continue
             answer = next((p.text for p in passages[at:] if p.kind == "prose"), "")
             slide = Slide(
