@@ -107,6 +107,8 @@ def test_next_goes_through_the_exercises_and_past_the_solutions(site):
 def test_solutions_are_titled_as_solutions(site):
     for path in site.glob("solutions/[0-9]*.html"):
         assert "<title>Solutions " in path.read_text(encoding="utf-8")
+    mended = (site / "solutions/03_online_softmax.html").read_text(encoding="utf-8")
+    assert mended.count("The code that you were given") == mended.count("The answer:") == 1
     titles = {s["title"] for s in search_index(site) if s["page"].startswith("solutions/")}
     assert {title.split()[0] for title in titles} == {"Solutions"}
 

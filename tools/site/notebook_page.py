@@ -58,7 +58,10 @@ def _blocks(cell: NotebookNode, outputs: Outputs) -> Iterator[Block]:
         else:
             yield Block(text)
     elif cell.cell_type == "code" and first_cell.TAG not in outline.tags(cell):
-        yield Block(fenced(cell.source, "python"))
+        code = fenced(cell.source, "python")
+        if "starter" in outline.tags(cell):  # or it would pass for the answer that follows it
+            code = joined(["The code that you were given:", code, "The answer:"])
+        yield Block(code)
         if cell.outputs:
             yield Block(raw(outputs.of(cell, cell.metadata["number"])))
 
