@@ -99,3 +99,13 @@ def test_a_copy_of_the_first_release_which_has_no_receipt_is_refreshed(tmp_path)
     differ = [n for n, now in course.notebooks().items() if (tmp_path / n).read_bytes() != now]
     assert differ == ["exercises/01_naive_attention.ipynb"]
     assert answered.read_bytes() == mine
+
+
+def test_a_receipt_in_format_1_is_read(tmp_path):
+    digest = "01d09d19c2139a46aebfb577780d123d7396e97201bc7ead210a2ebff8239dee"
+    (tmp_path / ".flashlib-receipt.json").write_text(
+        json.dumps({"format": 1, "files": {"a.md": digest}})
+    )
+    (tmp_path / "a.md").write_bytes(b"old\n")
+    upgrading.update({"a.md": b"new\n"}, tmp_path)
+    assert (tmp_path / "a.md").read_bytes() == b"new\n"
