@@ -94,7 +94,7 @@ def test_a_line_does_not_run_on_through_a_bound():
     short = dataclasses.replace(short, reading=dataclasses.replace(short.reading, time=bound))
     figure = figures.over_length("", [short, long], "time")
     assert heights_on_lines(figure) == {long.reading.time.value}
-    assert "only a bound is known: pallas" in figure.axes[0].get_title("left")
+    assert "more than a bound: pallas" in figure.axes[0].get_title("left")
 
 
 def test_pooled_runs_have_no_dot_for_a_bound_and_say_so():
@@ -157,3 +157,9 @@ def test_on_a_chip_every_time_is_a_plain_result():
     assert len(board.axes[2].patches) == len(dots(roof.axes[0])) == len(rows)
     assert heights_on_lines(chart) >= set(seconds(rows, PLAIN + KERNELS))
     assert "unknown" not in repr(comparison_table(rows))
+
+
+@pytest.mark.parametrize(("versions", "is_said"), [(PLAIN, True), (PLAIN + KERNELS, False)])
+def test_a_panel_of_bounds_alone_says_that_it_is_no_ranking(versions, is_said):
+    title = BAR_CHARTS["scoreboard"][0](estimated(versions)).get_title()
+    assert ("not a ranking" in title.replace("\n", " ")) == is_said
