@@ -13,6 +13,7 @@ OPENS_A_BOX = "> **Claim under test:**"
 PREDICT = "**Predict:**"
 # A fenced block is matched too, so that a comment inside it is not taken for a heading.
 _HEADING_OR_FENCE = re.compile(r"^```.*?^```|^(#{1,3}) ([^\n]+)", re.M | re.S)
+_MAKES_A_WIDGET = re.compile(r"\b(explore|xray)\(")
 
 
 class Section(NamedTuple):
@@ -58,6 +59,11 @@ def tags(cell: NotebookNode) -> list[str]:
 
 def is_boxed(cell: NotebookNode) -> bool:
     return BOX in tags(cell)
+
+
+def makes_a_widget(cell: NotebookNode) -> bool:
+    """A stored lesson keeps only a widget's still, so the code has to tell."""
+    return bool(_MAKES_A_WIDGET.search(cell.source))
 
 
 def prediction(cell: NotebookNode) -> str | None:

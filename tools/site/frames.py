@@ -16,12 +16,12 @@ from nbformat import NotebookNode
 from tqdm import tqdm
 
 from flashlib.classroom.widgets import WIDGET
+from flashlib.cli import outline
 from tools.site import ROOT
 
 CACHE = ROOT / ".site-frames"
 NOT_DRAWN = "This copy of the site was built without its frames."
 NO_MODEL = "Its frames need DistilGPT2, which could not be downloaded when the site was built."
-_MAKES_A_WIDGET = re.compile(r"\b(explore|xray)\(")
 # No picture depends on these. The record's index changes whenever any lesson is stored.
 _NOT_IN_THE_KEY = re.compile(r"^(cli|checks)/|__pycache__|sources\.json$")
 
@@ -47,8 +47,7 @@ class Frames(NamedTuple):
 
 
 def shows_a_widget(cell: NotebookNode) -> bool:
-    """A stored lesson keeps only a widget's still, so the code has to tell."""
-    return bool(_MAKES_A_WIDGET.search(cell.source)) and any(map(is_picture, cell.outputs))
+    return outline.makes_a_widget(cell) and any(map(is_picture, cell.outputs))
 
 
 def is_picture(output: NotebookNode) -> bool:

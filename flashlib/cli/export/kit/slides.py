@@ -17,7 +17,6 @@ from flashlib.cli.export.kit.markup import MARKDOWN
 LONGEST_CAPTION = 170  # characters: about two lines of a slide
 SHOW_OF_HANDS = "Take a show of hands before anyone runs the cell. The next slide has the answer."
 STILL = "<small>A still. Its controls are in your handout.</small>"
-_MAKES_A_WIDGET = re.compile(r"\b(explore|xray)\(")
 RESTATE = "Ask someone to say why this is so, in their own words."
 _IS_A_POINT = re.compile(r"(\S+ ){5,}\S+[^?]")
 _LOOKS_BACK = re.compile(r"(It|Its|They|This|That|These|Those|So|Then|But|One is|Each of)\b|\(")
@@ -139,7 +138,7 @@ def _code_passages(cell: NotebookNode) -> Iterator[Passage]:
     """The code that draws a picture or a table is not itself worth a slide."""
     if not any("image/png" in (d := o.get("data", {})) or "text/html" in d for o in cell.outputs):
         yield from (Passage("code", share) for share in listings(cell.source))
-    yield from _output_passages(cell.outputs, STILL if _MAKES_A_WIDGET.search(cell.source) else "")
+    yield from _output_passages(cell.outputs, STILL if outline.makes_a_widget(cell) else "")
 
 
 def _output_passages(outputs: Sequence[NotebookNode], under_a_picture: str) -> Iterator[Passage]:
