@@ -19,7 +19,7 @@ PYTEST = $(BIN)/python -m pytest -p tools.not_run_plugin
 SUITE = JAX_PLATFORMS=cpu $(PYTEST) -p tools.record_plugin -p tools.edits_plugin -q --nbval -n 2 --dist loadscope
 HAS_COMPILER = $(BIN)/python -c 'from flashlib import measure; exit(not measure.has_compiler())'
 
-.PHONY: lab progress site test lint modules lessons exercises record require-libtpu
+.PHONY: lab progress site test lint mosaic modules lessons exercises record require-libtpu
 .PHONY: test-oldest test-newest test-no-libtpu test-hosts test-installs test-release
 
 lab: $(READY)
@@ -60,6 +60,12 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# SEEDS=400 draws more calls of flashlib.attention. ONLY=ring keeps the calls with that in their name.
+SEEDS ?= 32
+MOSAIC_VENV ?= .venv-mosaic
+mosaic: $(INSTALLED) $(MOSAIC_VENV)/.ready
+	JAX_PLATFORMS=cpu $(BIN)/python -m tests.mosaic $(MOSAIC_VENV)/bin/python --seeds $(SEEDS) --only "$(ONLY)"
+
 modules: $(READY)
 	$(BIN)/python -m tools.modules
 
@@ -78,6 +84,13 @@ $(BIN)/pip:
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet $(PINS) --editable ".[dev,models]"
+	@touch $@
+
+# This jaxlib still holds Mosaic's open passes. Of all that it asks for, they need only NumPy.
+$(MOSAIC_VENV)/.ready: | $(INSTALLED)
+	$(BIN)/python -m venv $(MOSAIC_VENV)
+	$(MOSAIC_VENV)/bin/python -m pip install --quiet $(PINS) numpy
+	$(MOSAIC_VENV)/bin/python -m pip install --quiet --no-deps jaxlib==0.8.1
 	@touch $@
 
 $(VENV)/.tried-libtpu: $(INSTALLED)
