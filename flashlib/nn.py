@@ -1,6 +1,8 @@
 """Lesson 12: attention for Flax models."""
 
 import contextlib
+import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +18,7 @@ from flashlib.rotary import rotate
 with system.needing_models():
     from flax import nnx
 
-__all__ = ["Attention", "attention_fn"]
+__all__ = ["Attention", "attention_fn", "attention_with"]
 
 
 class Attention(nnx.Module):
@@ -80,9 +82,14 @@ def attention_fn(
     dtype: Any = None,
     precision: Any = None,
     module: Any = None,
+    input_positions: Any = None,
+    force_fp32_for_softmax: bool = False,  # ours always is
+    qk_attn_weights_einsum: Any = None,
+    attn_weights_value_einsum: Any = None,
     **options: Any,
 ) -> Float[Array, "*batch q heads dv"]:
     """flashlib.attention, as Flax's attention modules call it. `options` are passed on."""
+    check_options(options)
     if dropout_rate > 0 and not deterministic:
         raise ValueError(
             f"dropout_rate is {dropout_rate}, but flashlib has no dropout on the attention "
@@ -90,9 +97,19 @@ def attention_fn(
         )
     if module is not None:
         raise ValueError("the weights are never stored, so none can be sown; drop sow_weights")
+    if input_positions is not None:
+        raise ValueError(
+            "input_positions is for RoPE, which this attention does not apply; drop it, or wrap "
+            "this in a function that first turns the query and key with flashlib.rotary.rotate"
+        )
+    if qk_attn_weights_einsum or attn_weights_value_einsum:
+        raise ValueError(
+            "the kernel does its own matmuls; drop qk_attn_weights_einsum_cls and "
+            "attn_weights_value_einsum_cls"
+        )
     is_placed = options.get("is_causal") or options.get("local_window_size") is not None
     is_decoding = mask is not None and query.shape[-3] == 1 < key.shape[-3]
-    if is_placed and is_decoding and "query_offset" not in options:
+    if is_placed and is_decoding and options.get("query_offset") is None:
         raise ValueError(
             "with decode=True Flax does not say where the query is; drop is_causal and "
             "local_window_size, and put any window in the mask"
@@ -111,3 +128,26 @@ def attention_fn(
     with jax.default_matmul_precision("highest") if is_exact else contextlib.nullcontext():
         out = attention(*map(one_batch_axis, arrays), **options)
     return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), out)
+
+
+def check_options(options: dict[str, Any], but_not: tuple[str, ...] = ()) -> None:
+    """Refuse any name that is not one of flashlib.attention's options."""
+    names = inspect.signature(attention).parameters.keys()
+    known = sorted(names - {"query", "key", "value", *but_not})
+    for name in options:
+        if name not in known:
+            raise TypeError(f"{name} is not an option here; drop it, or pass one of {known}")
+
+
+def attention_with(**options: Any) -> Callable[..., Any]:
+    """An `attention_fn` for Flax that keeps these options of flashlib.attention."""
+    check_options(options, but_not=("mask", "return_residual"))  # the layer has its own mask
+
+    @functools.wraps(attention_fn)  # flax.linen passes only what the signature names
+    def bound(*arrays: Array, is_causal: bool = False, **from_flax: Any) -> Any:
+        keywords = from_flax | options
+        if is_causal:  # False is only the layer's default, but True is a request
+            keywords["is_causal"] = True
+        return attention_fn(*arrays, **keywords)
+
+    return bound

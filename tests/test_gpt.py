@@ -33,6 +33,8 @@ def test_the_gradients_do_not_depend_on_the_back_end_or_on_a_checkpoint(options,
         (np.zeros((1, 2), int), 23, "run to 25"),
         ([1, 2], 0, r"an array of \(batch, n\)"),
         (TOKENS[:, :1], np.array([3, 5]), "one start for all"),
+        (TOKENS, 0.5, "must be integers"),
+        (TOKENS > 3, 0, "must be integers"),
     ],
 )
 def test_tokens_that_have_no_place_are_refused(tokens, start, words):
@@ -52,3 +54,54 @@ def test_a_policy_decides_how_often_the_forward_kernel_runs(checkpoint, runs):
     gradients = jax.grad(lambda model: model(TOKENS, checkpoint).sum())
     backward_runs = 1
     assert len(pallas_calls(jax.make_jaxpr(gradients)(small()))) == runs + backward_runs
+
+
+@pytest.mark.parametrize("rotary", [False, True])
+@pytest.mark.parametrize("bad", [11, -1, -100, 2**32 + 1])
+def test_a_token_outside_the_vocabulary_is_refused(bad, rotary):
+    model, tokens = small(rotary=rotary), np.array([[0, 1, 2, bad]])
+    for call in (model, model.embed, lambda tokens: jax.jit(lambda: model(tokens))()):
+        with pytest.raises(ValueError, match=f"the id {bad}.* from 0 to 10"):
+            call(tokens)
+
+
+@pytest.mark.parametrize("options", [{}, {"attend": jax.nn.dot_product_attention, "rotary": True}])
+def test_under_jit_a_bad_token_spoils_only_the_logits_that_depend_on_it(options):
+    @jax.jit
+    def results(model, tokens):
+        gradients = jax.grad(lambda model: jnp.sin(model(tokens)[:, :5]).mean())(model)
+        return model(tokens), model.embed(tokens), jax.tree.leaves(gradients)
+
+    model, is_bad = small(**options), np.zeros(TOKENS.shape, bool)
+    is_bad[0, 5] = True
+    logits, embedded, gradients = jax.tree.map(np.array, results(model, TOKENS))
+    logits[0, 5:] = embedded[0, 5] = np.nan
+    for bad in (11, -1, -100):
+        got = jax.tree.leaves(results(model, np.where(is_bad, bad, TOKENS)))
+        for ours, wanted in zip(got, [logits, embedded, *gradients], strict=True):
+            np.testing.assert_allclose(ours, wanted, atol=1e-6, equal_nan=True)
+
+
+def test_good_tokens_of_a_narrow_dtype_pass_the_checks_untouched():
+    model, tokens = GPT(300, 4, 8, heads=1, layers=1), np.array([[0, 44, 255]], np.uint8)
+    with jax.debug_nans():
+        wanted = jax.jit(GPT.unchecked)(model, tokens.astype(int))
+        np.testing.assert_array_equal(jax.jit(GPT.__call__)(model, tokens), wanted)
+        assert model.embed(tokens).dtype == jnp.bfloat16
+
+
+@pytest.mark.parametrize("kind", [int, np.int8, np.array, jnp.array])
+@pytest.mark.parametrize(("start", "words"), [(23, "run to 25"), (127, "to 129"), (-1, "is -1")])
+def test_a_start_outside_the_positions_is_refused(kind, start, words):
+    with pytest.raises(ValueError, match=words):
+        small().embed(TOKENS[:, :2], kind(start))
+
+
+@pytest.mark.parametrize(("start", "placed"), [(22, [0, 1]), (23, [0]), (99, []), (-1, [1])])
+def test_a_traced_start_gives_nan_where_there_is_no_position(start, placed):
+    model, tokens = small(), TOKENS[:, :2]
+    expected = np.full((2, 2, 16), np.nan)
+    for n in placed:
+        expected[:, n] = model.tokens.embedding[tokens[:, n]] + model.positions.embedding[start + n]
+    got = jax.jit(GPT.embed)(model, tokens, start)
+    np.testing.assert_allclose(got, expected, atol=1e-6, equal_nan=True)

@@ -1,4 +1,5 @@
 import functools
+import inspect
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from flax import linen, nnx
 
 import flashlib
 from flashlib.nn import Attention, attention_fn
+from flashlib.rotary import rotate
 from tests import reference
 
 
@@ -46,18 +48,77 @@ def test_flaxs_layer_gives_the_same_output_and_gradients(batch, mask, implementa
     padding = nnx.make_attention_mask(jnp.ones_like(is_real), is_real)
     masks = {"causal": causal, "causal and padding": nnx.combine_masks(causal, padding)}
     call = {"mask": padding[:1] if mask == "shared" else masks.get(mask)}
-    ours = functools.partial(attention_fn, implementation=implementation)
+    ours = flashlib.nn.attention_with(implementation=implementation)
     assert_close(output_and_gradients(x, call, attention_fn=ours), output_and_gradients(x, call))
 
 
 def test_with_shared_key_heads_and_a_mask_by_name():
     x, options = normal(2, 20, 16), {"num_kv_heads": 2, "precision": "highest"}
-    causal = functools.partial(attention_fn, local_window_size=(20, 0))
+    causal = flashlib.nn.attention_with(local_window_size=(20, 0))
     theirs = output_and_gradients(x, {"mask": nnx.make_causal_mask(x[..., 0])}, **options)
     assert_close(output_and_gradients(x, {}, attention_fn=causal, **options), theirs)
     assert_close(
         output_and_gradients(x, {"is_causal": True}, attention_fn=attention_fn, **options), theirs
     )
+
+
+@pytest.mark.parametrize(("bound", "called"), [(True, False), (False, True), (True, True)])
+def test_an_nnx_layer_is_causal_if_either_the_binding_or_the_call_says_so(bound, called):
+    x = normal(2, 20, 16)
+    ours = flashlib.nn.attention_with(is_causal=bound)
+    theirs = output_and_gradients(x, {"mask": nnx.make_causal_mask(x[..., 0])})
+    assert_close(output_and_gradients(x, {"is_causal": called}, attention_fn=ours), theirs)
+
+
+def test_a_linen_layer_keeps_what_is_bound_and_its_own_mask():
+    x, bias = normal(2, 20, 16), normal(4, 20, 20)
+    padding = jnp.broadcast_to(jnp.arange(20) < 15, (2, 1, 20, 20))
+
+    def output(fn, mask):
+        layer = linen.MultiHeadDotProductAttention(4, attention_fn=fn, force_fp32_for_softmax=True)
+        return layer.init_with_output(jax.random.key(0), x, mask=mask)
+
+    ours = flashlib.nn.attention_with(is_causal=True, bias=bias)
+    theirs = functools.partial(linen.dot_product_attention, bias=bias)
+    assert_close(output(ours, padding), output(theirs, jnp.tril(padding)))
+
+
+@pytest.mark.parametrize("name", ["causal", "mask", "return_residual", "precision", "query"])
+def test_what_cannot_be_bound_is_refused_at_once(name):
+    with pytest.raises(TypeError, match=f"{name} is not an option here; .*is_causal"):
+        flashlib.nn.attention_with(**{name: True})
+
+
+@pytest.mark.skipif(
+    "input_positions" not in inspect.signature(nnx.MultiHeadAttention.__call__).parameters,
+    reason="this Flax passes no positions",
+)
+def test_positions_are_refused_and_the_cure_works():
+    x, positions = normal(2, 5, 16), jnp.array([[0, 1, 2, 3, 4], [0, 2, 4, 6, 8]])
+    with pytest.raises(ValueError, match=r"input_positions.*flashlib\.rotary\.rotate"):
+        output_and_gradients(x, {"input_positions": positions}, attention_fn=attention_fn)
+
+    def with_rope(query, key, value, *, input_positions, **rest):
+        query, key = rotate(query, input_positions), rotate(key, input_positions)
+        return attention_fn(query, key, value, **rest)
+
+    ours = output_and_gradients(x[:1], {"input_positions": positions[:1]}, attention_fn=with_rope)
+    theirs = functools.partial(nnx.dot_product_attention_with_rope, rope=nnx.RoPE())
+    assert_close(ours[0], output_and_gradients(x[:1], {}, attention_fn=theirs)[0])
+
+
+def test_linens_own_einsums_are_refused_and_not_ignored():
+    names = ("qk_attn_weights_einsum_cls", "attn_weights_value_einsum_cls")
+    einsums = dict.fromkeys(names, lambda: jnp.einsum)
+    layer = linen.MultiHeadDotProductAttention(4, attention_fn=attention_fn, **einsums)
+    with pytest.raises(ValueError, match="drop qk_attn_weights_einsum_cls"):
+        layer.init(jax.random.key(0), normal(2, 5, 16))
+
+
+def test_a_keyword_that_flax_may_add_gets_our_own_error():
+    q = normal(1, 5, 2, 8)
+    with pytest.raises(TypeError, match="novelty is not an option here"):
+        attention_fn(q, q, q, novelty=1)
 
 
 def test_flaxs_decoding_and_its_older_modules():
@@ -76,9 +137,12 @@ def test_flaxs_decoding_and_its_older_modules():
     assert_close(older(attention_fn=attention_fn), older())
 
 
-def test_a_window_is_refused_where_flax_does_not_say_where_the_query_is():
-    windowed = functools.partial(attention_fn, local_window_size=(3, 0))
-    layer = nnx.MultiHeadAttention(4, 16, decode=True, attention_fn=windowed, rngs=nnx.Rngs(0))
+@pytest.mark.parametrize(
+    "options", [{"local_window_size": (3, 0)}, {"is_causal": True, "query_offset": None}]
+)
+def test_a_band_is_refused_where_flax_does_not_say_where_the_query_is(options):
+    banded = flashlib.nn.attention_with(**options)
+    layer = nnx.MultiHeadAttention(4, 16, decode=True, attention_fn=banded, rngs=nnx.Rngs(0))
     layer.init_cache((2, 5, 16))
     with pytest.raises(ValueError, match="put any window in the mask"):
         layer(normal(2, 1, 16))
