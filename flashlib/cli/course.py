@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import flashlib
-from flashlib.host.writing import write_new
+from flashlib.host.writing import write_whole
 
 PACKAGE = Path(flashlib.__file__).parent
 FOLDERS = ("notebooks", "exercises", "solutions")
@@ -74,7 +74,7 @@ def write_missing(target: Path, content: bytes) -> bool:
         raise OSError(
             f"cannot make {target.parent} ({error.strerror}); name another DIR"
         ) from error
-    return write_new(target, content)
+    return write_whole(target, content)
 
 
 def tally(directory: Path, written: int, same: int) -> str:

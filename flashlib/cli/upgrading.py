@@ -9,12 +9,11 @@ from __future__ import annotations
 import enum
 import hashlib
 import json
-import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from flashlib.cli import course
+from flashlib.host.writing import write_whole
 
 RECEIPT = ".flashlib-receipt.json"
 FORMAT = 1
@@ -41,17 +40,15 @@ _LISTED = {
 
 def update(files: Mapping[str, bytes], directory: Path) -> None:
     """Write the files that are missing, refresh those that are untouched, and say what was done."""
-    before = _read_receipt(directory / RECEIPT)
-    after, fates = dict(before), {}
-    try:
-        for name, content in files.items():
-            fates[name] = _update_file(directory, name, content, before.get(name))
-            if fates[name] in (Fate.WRITTEN, Fate.CURRENT, Fate.REFRESHED):
-                after[name] = _digest(content)
-    finally:  # or a later release would take what was written so far for the learner's work
-        if after != before:
-            receipt = json.dumps({"format": FORMAT, "files": after}, indent=1)
-            _replace(directory / RECEIPT, receipt.encode())
+    digests, fates = _read_receipt(directory / RECEIPT), {}
+    for name, content in files.items():
+        fates[name] = _update_file(directory, name, content, digests.get(name))
+        is_ours = fates[name] in (Fate.WRITTEN, Fate.CURRENT, Fate.REFRESHED)
+        if is_ours and digests.get(name) != _digest(content):
+            # At once, or after a kill a later release would take this file for the learner's work.
+            digests[name] = _digest(content)
+            receipt = json.dumps({"format": FORMAT, "files": digests}, indent=1)
+            write_whole(directory / RECEIPT, receipt.encode(), replace=True)
     outcomes = list(fates.values())
     print(course.tally(directory, outcomes.count(Fate.WRITTEN), outcomes.count(Fate.CURRENT)))
     for fate, heading in _LISTED.items():
@@ -68,7 +65,7 @@ def _update_file(directory: Path, name: str, content: bytes, handed_out: str | N
         return Fate.CURRENT
     is_as_handed_out = theirs == handed_out or f"{name} {theirs}\n" in BEFORE_RECEIPTS.read_text()
     if is_as_handed_out and not path.is_symlink():
-        _replace(path, content)
+        write_whole(path, content, replace=True)
         return Fate.REFRESHED
     return Fate.CHANGED if handed_out == _digest(content) else Fate.CHANGED_AND_OUTDATED
 
@@ -90,15 +87,3 @@ def _read_receipt(path: Path) -> dict[str, str]:
     if version != FORMAT:
         raise ValueError(f"{path} has format {version!r}, perhaps from a later flashlib. {cure}")
     return files
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """In one step, since half a file would pass for the learner's own."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_bytes(content)
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

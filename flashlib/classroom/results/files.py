@@ -11,7 +11,7 @@ from pathlib import Path
 import flashlib
 from flashlib.classroom.results.correctness import ValueCheck, verify_versions
 from flashlib.host import stack
-from flashlib.host.writing import write_new
+from flashlib.host.writing import write_whole
 from flashlib.measure import Quantity, Row, accelerator
 
 FORMAT = 1
@@ -60,7 +60,7 @@ def write_results(results: Results, path: Path) -> Path:
 
 def write_beside(path: Path, content: bytes) -> Path:
     numbered = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
-    return next(name for name in itertools.chain([path], numbered) if write_new(name, content))
+    return next(name for name in itertools.chain([path], numbered) if write_whole(name, content))
 
 
 def load_results(path: Path) -> Results:

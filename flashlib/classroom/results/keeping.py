@@ -4,12 +4,12 @@ import dataclasses
 import itertools
 import json
 import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from flashlib.classroom.results import files
 from flashlib.classroom.results.files import Results
+from flashlib.host.writing import write_whole
 from flashlib.measure import Row
 
 
@@ -30,7 +30,8 @@ class GrowingFile:
         self.results = results
         try:
             if self.is_ours:
-                _replace(self.path, json.dumps(dataclasses.asdict(results), indent=1).encode())
+                content = json.dumps(dataclasses.asdict(results), indent=1).encode()
+                write_whole(self.path, content, replace=True)
             else:
                 self.path, self.is_ours = files.write_results(results, self.path), True
             self.trouble = ""
@@ -38,18 +39,6 @@ class GrowingFile:
             if not self.trouble:
                 print(f"{self.path} cannot be written ({error.strerror}); measuring goes on.")
             self.trouble = error.strerror or repr(error)
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """In one step, so that the file is whole whenever the process ends."""
-    target = path.resolve()  # a link to Drive stays a link
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".flashlib-") as folder:
-        draft = Path(folder, target.name)
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
 
 
 def begun(path: Path, device_kind: str) -> GrowingFile:

@@ -4,10 +4,10 @@ import contextlib
 import functools
 import hashlib
 import json
-import uuid
 from importlib import metadata
 from pathlib import Path
 
+from flashlib.host.writing import write_whole
 from flashlib.measure.compiler.report import Report
 
 
@@ -28,9 +28,7 @@ def save_report(folder: Path, name: str, report: Report) -> None:
     text = json.dumps(report.to_json())
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-        draft = folder / f"{uuid.uuid4().hex}.part"  # another notebook may be reading
-        draft.write_text(f"{_digest(text)}\n{text}", encoding="utf-8")
-        draft.replace(folder / name)
+        write_whole(folder / name, f"{_digest(text)}\n{text}".encode(), replace=True)
 
 
 def _digest(text: str) -> str:

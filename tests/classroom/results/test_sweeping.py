@@ -135,7 +135,8 @@ def test_nothing_is_lost_or_measured_twice_when_it_is_cut_short(ending, monkeypa
 
 def test_a_write_that_fails_leaves_the_file_whole_and_the_sweep_going(monkeypatch, capsys):
     def full(_):
-        raise OSError(28, "No space left on device")
+        if FILE.exists():
+            raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(keeping.os, "fsync", full)
     with attached("v5e"):
