@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from flashlib.host import system
 with system.needing_models():
     import tokenizers
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HfHubHTTPError
     from safetensors.numpy import load_file
 
 __all__ = ["Tokenizer", "load_gpt2"]
@@ -105,12 +107,22 @@ def _fetch(source: str | Path, name: str) -> str:
             raise ValueError(f"there is no {path}; the folder needs {', '.join(FILES)}")
         return str(path)
     try:
-        return hf_hub_download(source, name)
+        return _download(source, name)
     except Exception as error:  # the hub's errors have no common class
         raise ConnectionError(
             f"Could not download {name} of {source} from Hugging Face ({type(error).__name__}). "
             f"Check the name and the network, or pass a folder with {', '.join(FILES)}."
         ) from error
+
+
+def _download(source: str, name: str) -> str:
+    """With no token unless the hub wants one, since looking for it makes Colab prompt the user."""
+    try:
+        return hf_hub_download(source, name, token=False)
+    except HfHubHTTPError as error:
+        if error.response.status_code != HTTPStatus.UNAUTHORIZED:
+            raise
+    return hf_hub_download(source, name)
 
 
 def _read(path: str, reader: Any) -> Any:

@@ -1,10 +1,12 @@
 import dis
 import functools
+import http.server
 import json
 import os
 import socket
 import subprocess
 import sys
+import threading
 
 import nbformat
 import numpy as np
@@ -96,13 +98,52 @@ def test_with_no_network_it_says_what_it_could_not_download(tmp_path):
     assert result.stderr.splitlines()[-1].startswith(wanted)
 
 
+class Hub(http.server.BaseHTTPRequestHandler):
+    """Every file holds `{}`, and those of `ada/private` need a token."""
+
+    def do_HEAD(self):
+        is_refused = "private" in self.path and self.headers["Authorization"] != "Bearer made-up"
+        self.send_response(401 if is_refused else 200)
+        for name, value in {"X-Repo-Commit": "0" * 40, "ETag": "1", "Content-Length": "2"}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(b"{}")
+
+
+# `get_token` is what opens Colab's prompt for the secret.
+COUNTING_PROMPTS = """
+from huggingface_hub.utils import _headers
+from flashlib.pretrained import load_gpt2
+asked = []
+_headers.get_token = lambda: asked.append(1) or "made-up"
+for name in ("ada/public", "ada/private"):
+    try:
+        load_gpt2(name)
+    except ValueError as error:
+        print(name, "downloaded" if "vocab_size" in str(error) else error, bool(asked))"""
+
+
+def test_only_a_private_model_asks_for_the_users_token(tmp_path):
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": tmp_path}
+        command = [sys.executable, "-c", COUNTING_PROMPTS]
+        result = subprocess.run(command, env=os.environ | hub, capture_output=True, text=True)
+        server.shutdown()
+    wanted = ["ada/public downloaded False", "ada/private downloaded True"]
+    assert result.stdout.splitlines() == wanted, result.stderr
+
+
 def global_names(code, *operations):
     inner = (global_names(c, *operations) for c in code.co_consts if hasattr(c, "co_code"))
     return {i.argval for i in dis.get_instructions(code) if i.opname in operations}.union(*inner)
 
 
 def test_with_no_network_lesson_12_says_so_and_needs_nothing_that_it_skipped(monkeypatch, capsys):
-    def unreachable(*_):
+    def unreachable(*_, **__):
         raise OSError
 
     monkeypatch.setattr("flashlib.pretrained.hf_hub_download", unreachable)
