@@ -79,18 +79,17 @@ class Passes:
         return f"the passes crashed, with exit status {status}"
 
 
-def left_out(made: list[Call], reached: set[tuple[str, int]]) -> Iterator[str]:
-    """The package's lines with a `pallas_call`, and the solutions with a kernel, that none ran."""
-    for path in sorted(PACKAGE.rglob("*.py")):
+def pallas_call_sites() -> Iterator[str]:
+    for path in PACKAGE.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):
-            if not isinstance(node, ast.Call) or (str(path), node.lineno) in reached:
-                continue
-            if ast.unparse(node.func).endswith("pallas_call"):
-                yield f"{path.relative_to(PACKAGE.parent)}:{node.lineno}"
+            if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("pallas_call"):
+                yield f"{path}:{node.lineno}"
+
+
+def solutions_with_a_kernel() -> Iterator[str]:
     for name, (_, source) in answers.cells("answer").items():
-        is_kernel = "pallas_call" in source or "interpret=" in source
-        if is_kernel and name not in {call.name for call in made}:
-            yield f"the solution {name}"
+        if "pallas_call" in source or "interpret=" in source:
+            yield name
 
 
 def check_the_passes(passes: Passes) -> None:
@@ -130,11 +129,12 @@ def main() -> None:
     every += map(calls.at_random, range(args.seeds))
     if not (chosen := [call for call in every if args.only in call.name]):
         parser.error(f"no call has {args.only!r} in its name; pass a part of one, such as 'ring'")
-    reached: set[tuple[str, int]] = set()
+    # Read now, so that an edit during the run does not move the lines.
+    unreached = {*pallas_call_sites(), *solutions_with_a_kernel()} - {call.name for call in chosen}
 
     def noting_the_caller(*args: Any, pallas_call: Any = pl.pallas_call, **options: Any) -> Any:
         caller = sys._getframe(1)
-        reached.add((caller.f_code.co_filename, caller.f_lineno))
+        unreached.discard(f"{caller.f_code.co_filename}:{caller.f_lineno}")
         return pallas_call(*args, **options)
 
     passes = Passes(args.python)
@@ -143,7 +143,7 @@ def main() -> None:
         faults = list(faults_of(chosen, passes))
     passes.process.communicate()
     if not args.only:
-        faults += (f"No call reaches {x}; add one to {CALLS}" for x in left_out(every, reached))
+        faults += (f"No call reaches {x}; add one to {CALLS}" for x in sorted(unreached))
     if faults:
         sys.exit("\n\n".join(fault[:LONGEST_MESSAGE] for fault in faults))
 
