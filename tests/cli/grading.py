@@ -40,7 +40,7 @@ def read_table(table):
 
 def grade(tmp_path, *arguments):
     """By file, the verdict on each exercise."""
-    table = tmp_path / "marks.csv"
+    (table := tmp_path / "marks.csv").unlink(missing_ok=True)
     assert main(["grade", *map(str, arguments), "--csv", str(table)]) == 0
     (_, *names, _), *rows = read_table(table)
     assert all(passed == str(verdicts.count("passed")) for _, *verdicts, passed in rows)

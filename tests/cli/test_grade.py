@@ -94,7 +94,9 @@ def test_a_file_that_is_no_notebook_costs_only_its_row(tmp_path):
     with (tmp_path / "huge.ipynb").open("wb") as file:
         file.truncate(50_000_001)
     rows = grade(tmp_path, tmp_path)
-    assert rows == grade(tmp_path, tmp_path), "our own table may be written again"
+    table = (tmp_path / "marks.csv").read_bytes()
+    assert main(["grade", str(tmp_path), "--csv", str(tmp_path / "marks.csv")]) == 0
+    assert (tmp_path / "marks.csv").read_bytes() == table
     for name, reason in reasons.items():
         assert all(
             verdict.startswith("failed") and reason in verdict for verdict in rows[name].values()

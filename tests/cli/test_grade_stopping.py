@@ -71,7 +71,11 @@ def stop_in_a_loop(folder, signal_name):
 def test_the_finished_rows_stay_and_no_loop_does(signal_name, tmp_path):
     (tmp_path / "a.ipynb").write_text("{")
     status, printed = stop_in_a_loop(tmp_path, signal_name)
-    assert [row[0] for row in read_table(tmp_path / "marks.csv")] == ["file", "a.ipynb"]
+    assert [row[0] for row in read_table(tmp_path / "marks.csv")] == [
+        "file",
+        "old.ipynb",
+        "a.ipynb",
+    ]
     if signal_name == "SIGINT":
         assert status == 130 and "Stopped after 1 of 2 files" in printed
 

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ):
         add(flag, nargs="+", action="extend", default=[], metavar=metavar, help=about)
     add("--plan", metavar="NAME", help=f"mark out of the exercises of {', '.join(plans.PLANS)}")
-    add("--csv", type=Path, metavar="FILE", help="also write a table of verdicts")
+    add("--csv", type=Path, metavar="FILE", help="also add the verdicts to this table")
     add("--timeout", type=float, default=30, metavar="S", help="for one step (default: 30)")
     add("--memory", type=int, default=4000, metavar="MB", help="for one notebook (default: 4000)")
 

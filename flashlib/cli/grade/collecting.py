@@ -13,7 +13,7 @@ from flashlib.cli.grade.submission import NotANotebook, read_cells
 # Made by tools, so that nobody would take one for a student's work.
 _LITTER = re.compile(
     r"\._.*|\.ipynb_checkpoints|\.virtual_documents|\.git\w*|__pycache__|__MACOSX"
-    r"|\.DS_Store|Thumbs\.db|desktop\.ini"
+    r"|\.DS_Store|Thumbs\.db|desktop\.ini|\..*\.flashlib-receipt|\.flashlib-\w+\.part"
 )
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 

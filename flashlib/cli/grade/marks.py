@@ -1,12 +1,12 @@
 """Marks every submission, and reports to the terminal and to a CSV file."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from flashlib.cli.grade import summaries
+from flashlib.cli.grade import spreadsheet, summaries
 from flashlib.cli.grade.attempts import Mark
 from flashlib.cli.grade.collecting import collect
-from flashlib.cli.grade.spreadsheet import Spreadsheet
 from flashlib.cli.grade.submission import NotANotebook, read_cells
 from flashlib.cli.grade.supervisor import MarkSheet, StepLimits, mark
 
@@ -15,7 +15,8 @@ def grade(
     paths: Sequence[Path], assigned: Sequence[str], table: Path | None, limits: StepLimits
 ) -> None:
     handed_in = collect(paths)
-    spreadsheet = Spreadsheet(table, assigned) if table else None
+    if table:
+        spreadsheet.check_destination(table)
     for path, reason in handed_in.passed_over.items():
         if not (table and path.resolve() == table.resolve()):
             print(f"{_printable(str(path))}: not marked: {reason}")
@@ -27,8 +28,9 @@ def grade(
     try:
         for path, name in handed_in.names.items():
             sheet = _mark_file(path, assigned, limits)
-            if spreadsheet:
-                spreadsheet.add(_printable(name), sheet)
+            if table:
+                kept = spreadsheet.add_marks(table, _printable(name), sheet)
+                sheet = dataclasses.replace(sheet, remarks=[*sheet.remarks, *kept])
             sheets[name] = sheet
             print(summaries.of_one_file(_printable(name), sheet), flush=True)
     except KeyboardInterrupt:
