@@ -22,19 +22,32 @@ from tests import browser
 from tools.not_run_plugin import NOT_TRIED
 
 WARNING = "WARNING: could not determine TPU worker hostnames or IP addresses"
-COLAB = ["jax==0.7.2", "numpy==2.1.3", "matplotlib==3.10.*", "flax==0.11.2"]
+COLAB = ["numpy==2.1.3", "matplotlib==3.10.*", "flax==0.11.2"]
 OLD_NOTEBOOKS = ["ipywidgets==7.7.1", "ipython==7.34.0", "ipykernel==6.17.1"]
-
-
 MATCHED = {name: v for name, v in REFERENCE.items() if CAN_GET_LIBTPU or name != "libtpu"}
+TODAY = {"jax": "0.11.2", "jaxlib": "0.11.2", "libtpu": "0.0.50"}
+# pip and the first cell take this for libtpu. It has no code, so nothing is compiled.
+STAND_IN = """
+import pathlib, sys, sysconfig
+info = pathlib.Path(sysconfig.get_path("purelib"), f"libtpu-{sys.argv[1]}.dist-info")
+info.mkdir()
+(info / "METADATA").write_text(f"Metadata-Version: 2.1\\nName: libtpu\\nVersion: {sys.argv[1]}")
+(info / "RECORD").write_text(f"{info.name}/METADATA,,\\n{info.name}/RECORD,,")
+"""
 
 
 @pytest.fixture
-def stock_libtpu(record_property):
-    """The requirement for a host's own libtpu, if it can be had."""
-    if not CAN_GET_LIBTPU:
-        record_property(NOT_TRIED, "replacing the host's own libtpu, and compiling with the new")
-    return lambda version: [f"libtpu=={version}"] if CAN_GET_LIBTPU else []
+def add_libtpu(record_property):
+    """Gives a host its own libtpu or, if that cannot be had, a stand-in for its metadata."""
+
+    def add(host, version):
+        if CAN_GET_LIBTPU:
+            host.pip("install", f"libtpu=={version}")
+        else:
+            record_property(NOT_TRIED, f"the host's real libtpu {version}, and compiling")
+            host.run(host.python, "-c", STAND_IN, version)
+
+    return add
 
 
 def take_lesson_06(host, run, cells):
@@ -54,17 +67,27 @@ def assert_needs_no_more(host, run, first_cell):
 
 
 @pytest.fixture
-def colab(tmp_path, stock_libtpu):
-    host = Environment.create(tmp_path, "3.13", *COLAB, *stock_libtpu("0.0.21.1"), *OLD_NOTEBOOKS)
-    host.variables = {"COLAB_RELEASE_TAG": "imitation"}
-    yield host
+def bare_colab(tmp_path):
+    def create(*jax):
+        host = Environment.create(tmp_path, "3.13", *jax, *COLAB, *OLD_NOTEBOOKS)
+        host.variables = {"COLAB_RELEASE_TAG": "imitation"}
+        return host
+
+    yield create
     shutil.rmtree(tmp_path / "env")
 
 
 @pytest.fixture
-def kaggle(tmp_path, stock_libtpu):
+def colab(bare_colab, add_libtpu):
+    """As it was until August 2026, when its own JAX could not run Pallas."""
+    add_libtpu(host := bare_colab("jax==0.7.2"), "0.0.21.1")
+    return host
+
+
+@pytest.fixture
+def kaggle(tmp_path, add_libtpu):
     # Only the libtpu is known to be Kaggle's; the JAX is one that refuses it.
-    host = Environment.create(tmp_path, "3.12", "jax==0.10.2", *stock_libtpu("0.0.17"), "ipykernel")
+    add_libtpu(host := Environment.create(tmp_path, "3.12", "jax==0.10.2", "ipykernel"), "0.0.17")
     host.variables = {
         "KAGGLE_KERNEL_RUN_TYPE": "Interactive",
         "TPU_WORKER_HOSTNAMES": WARNING,
@@ -81,7 +104,30 @@ def upload(host, *options, lesson=LESSON):
     return folder, code(shutil.copy(host.home / "exported/notebooks" / lesson, folder))
 
 
-def test_lesson_06_on_colab(colab):
+def test_lesson_06_on_todays_colab_whose_jax_and_libtpu_stay(bare_colab, add_libtpu):
+    add_libtpu(host := bare_colab(f"jax=={TODAY['jax']}"), TODAY["libtpu"])
+    folder, cells = upload(host)
+    with host.kernel(folder) as run:
+        run("import jax, matplotlib.pyplot, numpy")  # a loaded JAX that stays needs no restart
+        assert "compiler" not in run(cells[0])
+        run(*cells[1:], PRICED, COMPILED if CAN_GET_LIBTPU else TRACED)
+        assert "Nothing is wrong" in run("!flashlib doctor")
+        assert_needs_no_more(host, run, cells[0])
+        run("from flashlib import start; start(models=True); import flashlib.pretrained")
+    assert TODAY.items() <= host.versions().items()
+
+
+def test_lesson_06_on_todays_colab_with_a_gpu_whose_jax_and_plugin_stay(bare_colab):
+    stock = dict.fromkeys(["jax", "jaxlib", "jax-cuda13-plugin", "jax-cuda13-pjrt"], "0.11.1")
+    host = bare_colab(*(f"{name}=={version}" for name, version in stock.items()))
+    folder, cells = upload(host)
+    with host.kernel(folder) as run:
+        take_lesson_06(host, run, cells)
+        assert "Nothing is wrong" in run("!flashlib doctor")
+    assert stock.items() <= host.versions().items()
+
+
+def test_lesson_06_on_augusts_colab(colab):
     folder, cells = upload(colab)
     with colab.kernel(folder) as run:
         run("import matplotlib.pyplot, numpy")  # as Colab's kernel has, before any cell
@@ -112,7 +158,7 @@ def test_lesson_12_on_colab_whose_flax_is_too_old(colab):
     with colab.kernel(folder) as run:
         run("import matplotlib.pyplot, numpy")
         printed = run(*cells)
-        assert "and Flax" in printed
+        assert "flax" in printed.splitlines()[0]
         assert "Could not download" not in printed
         assert_needs_no_more(colab, run, cells[0])
     assert MATCHED.items() <= colab.versions().items()

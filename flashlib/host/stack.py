@@ -12,6 +12,8 @@ from flashlib.host import system
 OLDEST_PYTHON = (3, 11)
 REFERENCE = {"jax": "0.11.2", "jaxlib": "0.11.2", "libtpu": "0.0.48"}  # needs Python 3.12
 OLDEST = {"jax": "0.10.2", "jaxlib": "0.10.2", "libtpu": "0.0.42"}
+# By jax, the oldest libtpu that its Pallas takes, where that is older than the one it asks for.
+OLDEST_LIBTPU = {"0.11.2": "0.0.46"}
 # What a notebook imports, or a command that it runs, with the oldest version that will do.
 # A test holds pyproject.toml to it.
 NEEDS = {
@@ -97,14 +99,14 @@ def cuda_plugins() -> dict[str, str]:
     return {name: version for name in names if (version := installed(name))}
 
 
-def plugin_requirements() -> list[str]:
+def plugin_requirements(jaxlib: str | None) -> list[str]:
     """Without the extra `with-cuda`, by which pip could replace libraries that PyTorch pins."""
-    return [f"{name}=={matched_jax(sys.version_info[:2])['jaxlib']}" for name in cuda_plugins()]
+    return [f"{name}=={jaxlib}" for name in cuda_plugins()]
 
 
 def whole_jax() -> list[str]:
     """Requirements for the matched JAX, and for all that is installed and must move with it."""
-    return [*jax_requirements(), *plugin_requirements()]
+    return [*jax_requirements(), *plugin_requirements(matched_jax(sys.version_info[:2])["jaxlib"])]
 
 
 def stale_plugins() -> list[str]:
@@ -129,7 +131,7 @@ def libtpu_requirement() -> str:
 
 
 def mismatches() -> list[str]:
-    """Where jaxlib or libtpu is not what the installed jax itself asks for."""
+    """Where jaxlib is not what the installed jax asks for, or libtpu is too old for it."""
     if not (jax := installed("jax")):
         return []
     wanted, found = _what_jax_requires(), []
@@ -137,10 +139,21 @@ def mismatches() -> list[str]:
         found.append(f"jax {jax} has no jaxlib")
     elif not satisfies("jaxlib", wanted.get("jaxlib", "")):
         found.append(f"jax {jax} does not go with jaxlib {jaxlib}")
-    if (libtpu := installed("libtpu")) and not satisfies("libtpu", wanted.get("libtpu", "")):
-        release = wanted["libtpu"].removeprefix("==").removesuffix(".*")
-        found.append(f"jax {jax} goes with libtpu {release}, not {libtpu}")
+    if is_libtpu_too_old():
+        found.append(f"jax {jax} goes with libtpu {_libtpu_of_jax()}, not {installed('libtpu')}")
     return found
+
+
+def is_libtpu_too_old() -> bool:
+    """JAX refuses only an old one. Colab ships a newer libtpu than its jax asks for."""
+    if not ((jax := installed("jax")) and installed("libtpu")):
+        return False
+    oldest = OLDEST_LIBTPU.get(jax) or _libtpu_of_jax()
+    return bool(oldest) and not satisfies("libtpu", f">={oldest}")
+
+
+def _libtpu_of_jax() -> str:
+    return _what_jax_requires().get("libtpu", "").removeprefix("==").removesuffix(".*")
 
 
 def _what_jax_requires() -> dict[str, str]:

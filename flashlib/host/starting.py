@@ -81,30 +81,34 @@ def _is_jax(requirement: str) -> bool:
 
 
 def _install_what_is_missing(models: bool) -> None:
-    matched = stack.matched_jax(sys.version_info[:2])
     # Any other ipywidgets would not match the host's own front end.
     widgets = stack.installed("ipywidgets")
     lacking = [r for r in stack.lacking(models) if not (widgets and r.startswith("ipywidgets"))]
-    if all(map(_is_matched, matched)) and not lacking and not stack.stale_plugins():
+    needs_jax = bool(
+        any(map(_is_jax, lacking)) or stack.mismatches() or (models and stack.clash_with_flax())
+    )
+    others = [*itertools.filterfalse(_is_jax, lacking)]
+    missing = [requirement.partition(">")[0] for requirement in others]
+    if needs_jax:
+        missing.insert(0, f"jax {stack.matched_jax(sys.version_info[:2])['jax']}")
+    if needs_jax or not stack.installed("libtpu"):
+        missing.append("the TPU compiler")
+    if stack.stale_plugins():
+        missing.append("JAX's plugin for GPUs")
+    if not missing:
         return
-    what = f"jax {matched['jax']} with its TPU compiler" + (", and Flax" if models else "")
+    what = ", ".join(missing)
     print(f"Installing {what}; allow a minute.", flush=True)
     before = _versions()
-    others = [*itertools.filterfalse(_is_jax, lacking)]
-    _install(*others, *([f"ipywidgets=={widgets}"] if widgets else []))
+    _install(what, needs_jax, [*others, *([f"ipywidgets=={widgets}"] if widgets else [])])
     importlib.invalidate_caches()
     if stack.stale_plugins():
         _renew_the_plugins()
         importlib.invalidate_caches()
     changed = {name for name, _ in before.items() ^ _versions().items()}
-    if changed & matched.keys() or any(name.startswith("jax_cuda") for name in changed):
+    if changed & stack.REFERENCE.keys() or any(name.startswith("jax_cuda") for name in changed):
         changed.add("jax")  # which has read where these are, even if it has not opened them
     _replaced_while_loaded.update(changed & sys.modules.keys())
-
-
-def _is_matched(name: str) -> bool:
-    wanted = stack.matched_jax(sys.version_info[:2])[name]
-    return stack.satisfies(name, f"=={wanted}.*")
 
 
 def _versions() -> dict[str, str]:
@@ -112,28 +116,33 @@ def _versions() -> dict[str, str]:
     return {str(d.metadata["Name"]).lower().replace("-", "_"): d.version for d in found}
 
 
-def _install(*others: str) -> None:
-    """With libtpu or, if pip cannot get that, without it."""
-    if _pip(*_INSTALL, *stack.jax_requirements(with_libtpu=True), *others).returncode == 0:
+def _install(what: str, needs_jax: bool, others: list[str]) -> None:
+    """With libtpu if that is wanted or, if pip cannot get it, without."""
+    if needs_jax:
+        alone, with_libtpu = stack.jax_requirements(False), stack.jax_requirements(True)
+    else:  # pinned, or pip might move it for another package's sake
+        alone = [f"jax=={stack.installed('jax')}"]
+        with_libtpu = [] if stack.installed("libtpu") else [stack.libtpu_requirement()]
+    if with_libtpu and _pip(*_INSTALL, *with_libtpu, *others).returncode == 0:
         return
-    result = _pip(*_INSTALL, *stack.jax_requirements(with_libtpu=False), *others)
+    result = _pip(*_INSTALL, *alone, *others)
     if result.returncode:
         last_words = "\n".join(result.stderr.strip().splitlines()[-3:])
         if any(sign in result.stderr for sign in _NO_NETWORK):
-            cause = "There seems to be no network, so JAX cannot be installed."
+            cause = f"There seems to be no network, so {what} cannot be installed."
         else:
-            cause = "pip could not install JAX. Is there a network?"
+            cause = f"pip could not install {what}. Is there a network?"
         raise NotReady(f"{cause} {GET_A_NETWORK} Then run this cell again.\npip said: {last_words}")
-    if _is_matched("libtpu"):
-        return
-    if stack.installed("libtpu"):  # the host's own, which would refuse this JAX's kernels
+    importlib.invalidate_caches()
+    if stack.is_libtpu_too_old():  # every Pallas kernel would fail with it
         _pip("uninstall", "--yes", "libtpu")
-    print("pip could not install libtpu, the TPU compiler, so the lesson goes on without it.")
+    if not stack.installed("libtpu"):
+        print("pip could not install libtpu, the TPU compiler, so the lesson goes on without it.")
 
 
 def _renew_the_plugins() -> None:
     """Apart from JAX, so that a failure costs only the GPU."""
-    wanted = stack.plugin_requirements()
+    wanted = stack.plugin_requirements(stack.installed("jaxlib"))
     if _pip(*_INSTALL, *wanted).returncode:
         _pip("uninstall", "--yes", *stack.cuda_plugins())  # or JAX would go on trying to load them
         print(

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import os
 import platform
 import re
 import sys
 import sysconfig
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
 _ADDRESS_LISTS = ("TPU_WORKER_HOSTNAMES", "TPU_WORKER_ADDRS")
@@ -44,7 +44,11 @@ def needing_models() -> Iterator[None]:
         yield
     except ImportError as error:
         wanted = " ".join(f'"{name}>={oldest}"' for name, oldest in MODELS.items())
-        jax = "jax[tpu]" if importlib.util.find_spec("libtpu") else "jax"  # to keep them matched
+        # The extra `tpu` keeps the two matched if jax has to move. Otherwise it would only
+        # replace a libtpu that works.
+        jaxes = [found.version for found in metadata.distributions(name="jax")]
+        moves_libtpu = CLASHING["jax"] in jaxes and any(metadata.distributions(name="libtpu"))
+        jax = "jax[tpu]" if moves_libtpu else "jax"
         cure = (
             "This needs the course's `models` extra, and a JAX that Flax can use: "
             f'pip install {wanted} "{jax}!={CLASHING["jax"]}"'

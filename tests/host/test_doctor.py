@@ -27,6 +27,7 @@ def test_this_machine_runs_jax(capsys):
         ({"jaxlib": "0.10.2"}, "jax 0.11.2 does not go with jaxlib 0.10.2", "jax[tpu]==0.11.2"),
         ({"jaxlib": None}, "has no jaxlib", "jax[tpu]==0.11.2"),
         ({"libtpu": "0.0.17"}, "goes with libtpu 0.0.48, not 0.0.17", "jax[tpu]==0.11.2"),
+        ({"libtpu": "0.0.45"}, "goes with libtpu 0.0.48, not 0.0.45", "jax[tpu]==0.11.2"),
         ({"jax": "0.7.2", "jaxlib": "0.7.2"}, "needs jax>=0.10.2", "jax[tpu]==0.11.2"),
         ({"libtpu": None, "jaxlib": None}, "has no jaxlib", "install jax==0.11.2"),
         ({"flashlib": "0.3"}, "someone else's", "uninstall flashlib flashlib-course"),
@@ -55,8 +56,9 @@ def test_a_jax_that_flax_cannot_use_is_a_problem_only_beside_flax(machine, consu
     assert "jax[tpu]==0.11.2" in text.split("Flax cannot be imported with jax 0.12.2")[1]
 
 
-def test_a_patch_of_libtpu_is_no_mismatch(machine, consult):
-    machine.install(libtpu="0.0.48.1")
+@pytest.mark.parametrize("version", ["0.0.46", "0.0.48.1", "0.0.50"])
+def test_a_libtpu_that_is_new_enough_is_no_mismatch(machine, consult, version):
+    machine.install(libtpu=version)
     assert consult()[0] == 0
 
 

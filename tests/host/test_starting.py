@@ -13,6 +13,12 @@ from flashlib.host import stack, starting, system
 from tools.lessons import ROOT
 
 STOCK = {"jax": "0.7.2", "jaxlib": "0.7.2", "libtpu": "0.0.21.1", "ipywidgets": "7.7.1"}
+WORKING = [
+    {"jax": "0.11.2", "jaxlib": "0.11.2", "libtpu": "0.0.50"},  # Colab's
+    {"jax": "0.11.2", "jaxlib": "0.11.2", "libtpu": "0.0.46"},
+    {"jax": "0.10.2", "jaxlib": "0.10.2", "libtpu": "0.0.42"},
+    {"jax": "0.12.2", "jaxlib": "0.12.2", "libtpu": "0.0.55"},
+]
 
 
 @pytest.fixture
@@ -22,7 +28,7 @@ def pip(machine, monkeypatch):
 
     def run(command, **_):
         pip.commands.append(command)
-        asks_for_libtpu = "jax[tpu]==0.11.2" in command
+        asks_for_libtpu = any(word.startswith("jax[tpu]") for word in command)
         if complaint := "refused" if pip.refuses_libtpu and asks_for_libtpu else pip.complaint:
             return subprocess.CompletedProcess(command, 1, "", complaint)
         if any(word.startswith(pip.lacks) for word in command):
@@ -30,9 +36,12 @@ def pip(machine, monkeypatch):
         machine.install(**dict(w.split("==") for w in command if re.match("jax-cuda.*==", w)))
         if "uninstall" in command:
             machine.install(**dict.fromkeys(command[command.index("--yes") + 1 :]))
+        elif "jax[tpu]==0.11.1" in command:
+            machine.install(libtpu="0.0.46")
         elif asks_for_libtpu or "jax==0.11.2" in command:
             kept = {} if asks_for_libtpu else {"libtpu": stack.installed("libtpu")}
-            machine.install(**stack.REFERENCE | {"jaxtyping": "0.3"} | kept)
+            added = {"jaxtyping": "0.3"} if "jaxtyping>=0.3" in command else {}
+            machine.install(**stack.REFERENCE | added | kept)
         return subprocess.CompletedProcess(command, 0, "", "")
 
     monkeypatch.setattr(subprocess, "run", run)
@@ -138,6 +147,64 @@ def test_a_plugin_that_pip_cannot_get_costs_only_the_gpu(machine, pip, capsys):
     assert "%pip install jax-cuda12-plugin==0.11.2" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("pair", WORKING)
+def test_a_working_pair_is_left_alone_even_if_it_is_loaded(machine, pip, pair):
+    os.environ["COLAB_RELEASE_TAG"] = "x"
+    machine.install(**pair)
+    start()
+    assert not pip.commands
+
+
+@pytest.mark.parametrize("refuses_libtpu", [False, True])
+@pytest.mark.parametrize("pair", WORKING)
+def test_beside_a_working_pair_only_what_is_missing_is_installed(
+    machine, pip, pair, refuses_libtpu, capsys
+):
+    os.environ["COLAB_RELEASE_TAG"] = "x"
+    machine.install(**pair, tqdm=None)
+    pip.refuses_libtpu = refuses_libtpu
+    start()
+    (command,) = pip.commands
+    assert {"tqdm>=4.66", f"jax=={pair['jax']}"} <= set(command)
+    assert {name: stack.installed(name) for name in pair} == pair
+    assert capsys.readouterr().out.startswith("Installing tqdm;")
+
+
+def test_with_no_network_a_working_pair_stays_and_what_is_missing_is_named(machine, pip):
+    os.environ["COLAB_RELEASE_TAG"] = "x"
+    machine.install(**WORKING[0], jaxtyping=None)
+    pip.complaint = "Connection refused"
+    with pytest.raises(starting.NotReady, match="no network, so jaxtyping cannot be installed"):
+        start()
+    assert stack.installed("libtpu") == "0.0.50"
+
+
+@pytest.mark.usefixtures("colab_without_libtpu")
+@pytest.mark.parametrize("stock", [{"libtpu": "0.0.50"}, WORKING[-1]])
+def test_a_libtpu_that_suits_the_new_jax_outlasts_a_failed_download(machine, stock):
+    machine.install(**system.MODELS | stock)
+    start(models=True)
+    assert (stack.installed("jax"), stack.installed("libtpu")) == ("0.11.2", stock["libtpu"])
+
+
+@pytest.mark.usefixtures("colab_without_libtpu")
+@pytest.mark.parametrize("refuses_libtpu", [False, True])
+@pytest.mark.parametrize("plugin", ["0.11.1", "0.7.2"])
+def test_a_gpu_runtime_keeps_a_jax_that_will_do(machine, pip, refuses_libtpu, plugin):
+    machine.install(jax="0.11.1", jaxlib="0.11.1", libtpu=None, **plugins("cuda13", plugin))
+    pip.refuses_libtpu = refuses_libtpu
+    start()
+    assert set(map(stack.installed, ["jax", "jaxlib", *plugins("cuda13", "")])) == {"0.11.1"}
+    assert bool(stack.installed("libtpu")) != refuses_libtpu
+
+
+@pytest.mark.parametrize(("pair", "wanted"), [(WORKING[0], '"jax!='), (WORKING[-1], '"jax[tpu]!=')])
+def test_the_cure_for_a_missing_extra_moves_libtpu_only_with_jax(machine, pair, wanted):
+    machine.install(**pair)
+    with pytest.raises(ImportError, match=re.escape(wanted)), system.needing_models():
+        raise ImportError("no flax")
+
+
 def test_a_gpu_that_jax_passes_over_is_named(pip, gpu, capsys):
     start()
     assert capsys.readouterr().out.startswith("JAX is not using this machine's GPU")
@@ -173,7 +240,7 @@ def test_the_extra_is_installed_on_a_host_and_named_elsewhere_only_when_asked_fo
     start()
     assert not pip.commands
     start(models=True)
-    assert {"flax>=0.12.8", "jax[tpu]==0.11.2"} <= set(pip.commands[0])
+    assert {"flax>=0.12.8", "jax==0.11.2"} <= set(pip.commands[0])
 
 
 @pytest.mark.parametrize("flax", [None, "0.12.12"])
