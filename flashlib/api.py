@@ -10,13 +10,13 @@ from flashlib.kernels import arguments, back_ends
 from flashlib.kernels.attention import attend
 from flashlib.kernels.back_ends import Settings
 from flashlib.kernels.dtypes import matmul_precision, sum_dtype, working_dtype
-from flashlib.kernels.gradients import gradients_given
+from flashlib.kernels.gradients import gradients_given, unrounded_results
 from flashlib.kernels.plan import find_limits
 from flashlib.kernels.scoring import Inputs, Scoring
 from flashlib.kernels.sharding import varying_alike
 from flashlib.kernels.visibility import Mask
 
-__all__ = ["attention", "share_of_gradients"]
+__all__ = ["attention", "share_of_gradients", "share_of_output"]
 
 SegmentIds = Int[ArrayLike, "*batch seq"]
 
@@ -36,7 +36,7 @@ def attention(
     return_residual: bool = False,
     implementation: Literal["pallas", "xla", "cudnn"] | None = None,
     segment_ids: SegmentIds | tuple[SegmentIds, SegmentIds] | None = None,
-    query_offset: int | Int[ArrayLike, "*batch"] = 0,
+    query_offset: int | Int[ArrayLike, "*batch"] | None = None,
     logit_softcap: float | None = None,
 ) -> Any:
     """softmax(scale · query keyᵀ + bias) value, in memory that grows linearly with the length.
@@ -50,17 +50,16 @@ def attention(
         value: as `key`, but its head size is free.
         bias: added to the scaled scores.
         mask: True where a query sees a key.
-        scale: one number, which multiplies the scores; 1/√dim by default. If it is traced, a TPU
-            takes the kernel only with implementation="pallas".
-        is_causal: a query sees no key after its own position. Against a cache, give that
-            position in `query_offset`, or the first query sees only the first key.
+        scale: one number, which multiplies the scores; 1/√dim by default.
+        is_causal: a query sees no key after its own position.
         query_seq_lengths: the queries past these are padding.
         key_value_seq_lengths: the keys past these are padding, and may hold anything.
         local_window_size: how far a query sees to its (left, right), or to either side.
         return_residual: also return the logsumexp, (batch, queries, heads) in float32.
         implementation: by default the best for the platform. Off a TPU, "pallas" is interpreted.
         segment_ids: a query sees only the keys with its own id. A pair is (queries', keys').
-        query_offset: the first query's position among the keys.
+        query_offset: the first query's position among the keys, 0 if not given. Against a cache
+            it must be given, and the slots that no query sees may hold anything.
         logit_softcap: replaces each scaled score s by cap · tanh(s / cap), before the bias.
 
     Returns:
@@ -69,10 +68,11 @@ def attention(
     q, k, v = (x.swapaxes(1, 2) for x in arguments.checked(query=query, key=key, value=value))
     scores_shape = (*q.shape[:3], k.shape[2])
     batch, _, queries, keys = scores_shape
+    offset = arguments.first_position(query_offset, is_causal, local_window_size, queries, keys)
     visibility = Mask(
         queries,
         keys,
-        **arguments.band(is_causal, local_window_size, query_offset, batch),
+        **arguments.band(is_causal, local_window_size, offset, batch),
         query_lengths=arguments.lengths("query_seq_lengths", query_seq_lengths, batch, queries),
         key_lengths=arguments.lengths("key_value_seq_lengths", key_value_seq_lengths, batch, keys),
         **arguments.segments(segment_ids, batch, queries, keys),
@@ -91,6 +91,19 @@ def attention(
     return jax.tree.map(lambda x: x.swapaxes(1, 2) if has_batch else x[0].swapaxes(0, 1), results)
 
 
+def share_of_output(
+    query: Float[Array, "batch queries heads dim"],
+    key: Float[Array, "batch keys key_heads dim"],
+    value: Float[Array, "batch keys key_heads value_dim"],
+    is_causal: bool = False,
+    query_offset: int | Int[Array, ""] = 0,
+) -> tuple[Float[Array, "batch queries heads value_dim"], Float[Array, "batch queries heads"]]:
+    """The output and logsumexp over these keys, unrounded, as `share_of_gradients` needs them."""
+    arguments.check_share(query, key, value)
+    out, lse = unrounded_results(*_one_share(query, key, value, is_causal, query_offset))
+    return out.swapaxes(1, 2), lse.swapaxes(1, 2)
+
+
 def share_of_gradients(
     query: Float[Array, "batch queries heads dim"],
     key: Float[Array, "batch keys key_heads dim"],
@@ -100,15 +113,32 @@ def share_of_gradients(
     d_out: Float[Array, "batch queries heads value_dim"],
     is_causal: bool = False,
     query_offset: int | Int[Array, ""] = 0,
+    return_sums: bool = False,
 ) -> tuple[Array, ...]:
-    """What these keys add to dQ, and their dK and dV, where `out` and `lse` cover all the keys."""
-    arguments.check_saved(query, key, value, out=out, lse=lse, d_out=d_out)
-    wide = jnp.float32 if query.dtype == jnp.float16 else query.dtype
-    q, k, v, out, d_out = (x.swapaxes(1, 2).astype(wide) for x in (query, key, value, out, d_out))
+    """What these keys add to dQ, and their dK and dV, where `out` and `lse` cover all the keys.
+
+    With `return_sums`, dQ's share is unrounded, and three more follow: of P K, of each row's sum of
+    P, and of its sum of dS, times the scale. Once all the shares have been added up,
+    `dq - ds_sum * pk / p_sum` is free of whatever the keys have in common.
+    """
+    arguments.check_share(query, key, value)
+    arguments.check_saved(query, value, out=out, lse=lse, d_out=d_out)
+    inputs, settings = _one_share(query, key, value, is_causal, query_offset)
+    saved = (x.swapaxes(1, 2) for x in (out, lse, d_out.astype(inputs.q.dtype)))
+    *rows, sums = gradients_given(inputs, settings, *saved)
+    dq, dk, dv, pk = (x.swapaxes(1, 2) for x in rows)
+    if not return_sums:
+        return dq.astype(dk.dtype), dk, dv
+    p_sum, ds_sum = jnp.split(sums.transpose(0, 3, 1, 2), 2, axis=3)
+    return dq, dk, dv, pk, p_sum, ds_sum * settings.scoring.scale
+
+
+def _one_share(
+    query: Array, key: Array, value: Array, is_causal: bool, query_offset: Any
+) -> tuple[Inputs, Settings]:
+    q, k, v = (x.swapaxes(1, 2).astype(working_dtype(query)) for x in (query, key, value))
     band = arguments.band(is_causal, None, query_offset, q.shape[0])
     inputs = varying_alike(Inputs(q, k, v, None, Mask(q.shape[2], k.shape[2], **band)))
-    scoring = Scoring(q.shape[3] ** -0.5, None, False, matmul_precision(wide))
+    scoring = Scoring(q.shape[3] ** -0.5, None, False, matmul_precision(q.dtype))
     back_end = back_ends.choose(None, inputs, scoring, return_residual=True)
-    settings = Settings(scoring, back_end, find_limits())
-    gradients = gradients_given(inputs, settings, out, lse.swapaxes(1, 2), d_out)
-    return tuple(x.swapaxes(1, 2) for x in gradients)
+    return inputs, Settings(scoring, back_end, find_limits())

@@ -1,11 +1,13 @@
 """Lesson 13: what each chip does in ring attention. `ring_api.py` puts it on a mesh."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from flashlib.api import attention, share_of_gradients
+from flashlib.api import attention, share_of_gradients, share_of_output
 from flashlib.online_softmax import Running, finish, merge
 
 __all__ = ["ring"]
@@ -36,13 +38,15 @@ def ring_forward(
     v: Float[Array, "b k g dv"],
     axis_name: str,
     is_causal: bool,
+    unrounded: bool = False,
 ) -> tuple[Float[Array, "b q h dv"], Float[Array, "b q h"]]:
     """This chip's queries against every chip's keys: the output and the logsumexp."""
+    attend = share_of_output if unrounded else functools.partial(attention, return_residual=True)
 
     def visit(carry: tuple, step: Int[Array, ""]) -> tuple[tuple, None]:
         state, (k, v) = carry
         coming = pass_on((k, v), axis_name)  # needs nothing from the next line, so they overlap
-        part = attention(q, k, v, return_residual=True, **mask_at(step, axis_name, is_causal))
+        part = attend(q, k, v, **mask_at(step, axis_name, is_causal))
         return (merge(state, as_state(*part)), coming), None
 
     # Not `empty`: shard_map wants a carry that differs from chip to chip, as q does.
@@ -51,7 +55,7 @@ def ring_forward(
     nothing = Running(zeros[..., :1] - jnp.inf, zeros[..., :1], zeros)
     (state, _), _ = lax.scan(visit, (nothing, (k, v)), jnp.arange(lax.axis_size(axis_name)))
     out, lse = finish(state)
-    return out.astype(q.dtype), lse[..., 0]
+    return out if unrounded else out.astype(q.dtype), lse[..., 0]
 
 
 def ring_backward(
@@ -61,16 +65,18 @@ def ring_backward(
     q, k, v, out, lse = saved
 
     def visit(carry: tuple, step: Int[Array, ""]) -> tuple[tuple, None]:
-        (k, v), (dq, dk, dv) = carry  # dk and dv belong to the keys of the step before
+        (k, v), (dq, dk, dv, *sums) = carry  # dk and dv belong to the keys of the step before
         coming, (dk, dv) = pass_on((k, v), axis_name), pass_on((dk, dv), axis_name)
         mask = mask_at(step, axis_name, is_causal)
-        shares = share_of_gradients(q, k, v, out, lse, d_out, **mask)
-        totals = jax.tree.map(lambda total, x: total + x.astype(total.dtype), (dq, dk, dv), shares)
+        shares = share_of_gradients(q, k, v, out, lse, d_out, **mask, return_sums=True)
+        totals = jax.tree.map(lambda x, y: x + y.astype(x.dtype), (dq, dk, dv, *sums), shares)
         return (coming, totals), None
 
-    zeros = tuple(jnp.zeros_like(x, lse.dtype) for x in (q, k, v))
+    zeros = tuple(jnp.zeros_like(x, lse.dtype) for x in (q, k, v, q, q[..., :1], q[..., :1]))
     (_, totals), _ = lax.scan(visit, ((k, v), zeros), jnp.arange(lax.axis_size(axis_name)))
-    dq, dk, dv = (x.astype(q.dtype) for x in totals)
+    dq, dk, dv, pk, p_sum, ds_sum = totals
+    dq -= ds_sum * pk / p_sum  # what a row of dS sums to, times the query's mean key
+    dq, dk, dv = (x.astype(q.dtype) for x in (dq, dk, dv))
     return dq, *pass_on((dk, dv), axis_name)  # the last step home
 
 
@@ -98,14 +104,14 @@ def ring(
 
     def save(q: Array, k: Array, v: Array) -> tuple[Array, tuple[Array, ...]]:
         with jax.default_matmul_precision(precision):
-            out, lse = ring_forward(q, k, v, axis_name, is_causal)
-        return out, (q, k, v, out, lse)
+            out, lse = ring_forward(q, k, v, axis_name, is_causal, unrounded=True)
+        return out.astype(q.dtype), (q, k, v, out, lse)
 
     def pull_back(saved: tuple[Array, ...], d_out: Array) -> tuple[Array, ...]:
         with jax.default_matmul_precision(precision):
             return ring_backward(saved, d_out, axis_name, is_causal)
 
-    attend = jax.custom_vjp(lambda *qkv: save(*qkv)[0])
+    attend = jax.custom_vjp(lambda q, k, v: ring_forward(q, k, v, axis_name, is_causal)[0])
     attend.defvjp(save, pull_back)
     if not is_causal:
         return attend(q, k, v)

@@ -10,7 +10,6 @@ from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionS
 from jaxtyping import Array, ArrayLike, Float
 
 from flashlib.kernels import arguments
-from flashlib.kernels.dtypes import working_dtype
 from flashlib.kernels.sharding import varying_alike
 from flashlib.ring import ring
 
@@ -32,7 +31,6 @@ def ring_attention(
     tokens. docs/ring.md says how the mesh's other axes are used.
     """
     q, k, v = arguments.checked(query=query, key=key, value=value)
-    dtype = q.dtype
     arguments.check_flag("is_causal", is_causal)
     _check_mesh(mesh, axis_name)
     mesh = _mesh_here(mesh, axis_name)
@@ -40,9 +38,7 @@ def ring_attention(
     spec = _spec(q, k, mesh, axis_name)
     if isinstance(mesh, Mesh):  # an array that is tied to one device could not enter the mesh
         q, k, v = jax.device_put((q, k, v), NamedSharding(mesh, spec))
-    if q.dtype == jnp.bfloat16:  # so that the output which the ring saves follows the precision too
-        q, k, v = (x.astype(working_dtype(x)) for x in (q, k, v))
-    out = _on_mesh(q, k, v, mesh, spec, bool(is_causal)).astype(dtype)
+    out = _on_mesh(q, k, v, mesh, spec, bool(is_causal))
     return out if jnp.ndim(query) == 4 else out[0]
 
 

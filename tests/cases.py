@@ -112,26 +112,34 @@ class Case:
             results.append(d_logits.sum(shared).reshape(self.bias_shape))
         return results
 
-    def program(self, implementation, wrap=lambda fn: fn):
+    def program(self, implementation, wrap=lambda fn: fn, gradients=True):
         """A function that gives what `expected` does, and its arguments, all of them traced."""
         traced = {n: x for n, x in self.options.items() if n in TRACED or isinstance(x, np.ndarray)}
         static = {n: x for n, x in self.options.items() if n not in traced}
 
         def step(inputs, cotangents, traced):
             options = static | traced | {"implementation": implementation, "return_residual": True}
-            results, pullback = jax.vjp(wrap(lambda *x: flashlib.attention(*x, **options)), *inputs)
+            attend = wrap(lambda *x: flashlib.attention(*x, **options))
+            if not gradients:
+                return list(attend(*inputs))
+            results, pullback = jax.vjp(attend, *inputs)
             return jax.tree.leaves([results, pullback(cotangents)])
 
         return step, (*self.arrays(), traced)
 
-    def check(self, implementation, wrap=lambda fn: fn):
-        step, ((q, k, v, bias), cotangents, traced) = self.program(implementation, wrap)
+    def with_nan(self, q, k, v):
         q = with_nan_past(q, self.options.get("query_seq_lengths"))
-        k, v = (with_nan_past(x, self.options.get("key_value_seq_lengths")) for x in (k, v))
-        self.assert_right(jax.jit(step)((q, k, v, bias), cotangents, traced))
+        return q, *(with_nan_past(x, self.options.get("key_value_seq_lengths")) for x in (k, v))
+
+    def check(self, implementation, wrap=lambda fn: fn):
+        """With gradients and without, since those have different forward passes."""
+        step, ((*qkv, bias), cotangents, traced) = self.program(implementation, wrap)
+        alone, _ = self.program(implementation, wrap, gradients=False)
+        arguments = (*self.with_nan(*qkv), bias), cotangents, traced
+        self.assert_right(*jax.jit(lambda *x: (step(*x), alone(*x)))(*arguments))
 
     @leniently()
-    def assert_right(self, actual):
+    def assert_right(self, *runs):
         @jax.jit
         def rough(inputs, cotangents):
             def plain(*inputs):
@@ -141,8 +149,11 @@ class Case:
             results, pullback = jax.vjp(plain, *inputs)
             return jax.tree.leaves([results, pullback(cotangents)])
 
-        arrays = zip(actual, self.expected(), rough(*self.arrays()), strict=True)
-        for name, (got, wanted, plain) in zip(NAMES, arrays, strict=False):
+        rivals = list(zip(NAMES, self.expected(), rough(*self.arrays()), strict=False))
+        assert len(runs[0]) == len(rivals)
+        for got, (name, wanted, plain) in (
+            x for run in runs for x in zip(run, rivals, strict=False)
+        ):
             is_empty = np.isneginf(wanted)
             assert np.array_equal(np.isneginf(got), is_empty), name
             got, wanted, plain = (
@@ -207,9 +218,8 @@ def drawn(seed, longest):
         dim_v=one_of(None, None, 128, 7),
         dtype=one_of("float32", "float32", "bfloat16", "float16"),
         bias_shape=broadcast_shape() if rng.random() < share else None,
-        options={
-            n: x for n, x in options.items() if rng.random() < (0.5 if n == "is_causal" else share)
-        },
+        options={"query_offset": 0}
+        | {n: x for n, x in options.items() if rng.random() < (0.5 if n == "is_causal" else share)},
     )
 
 

@@ -270,6 +270,12 @@ def zeros(*shape, dtype="float32"):
         ({"mask": zeros(4, 4)}, TypeError, "mask has dtype float32; pass booleans"),
         ({"mask": zeros(3, 4, dtype=bool)}, ValueError, r"mask .* \(2, 8, 4, 4\)"),
         ({"bias": zeros(1, 2, 8, 4, 4)}, ValueError, "bias has shape"),
+        ({"bias": zeros(4, 4, dtype=bool)}, TypeError, "bias has dtype bool.* mask="),
+        ({"segment_ids": np.tile([1, 2**32 + 1], (2, 2))}, ValueError, "ids holds 4294967297"),
+        ({"query_seq_lengths": np.array([1, 2**32])}, ValueError, "lengths holds 4294967296"),
+        ({"key_value_seq_lengths": np.array([2**31, 1])}, ValueError, "lengths holds 2147483648"),
+        ({"query_offset": np.array([0, -(2**32)])}, ValueError, "offset holds -4294967296"),
+        ({"query_offset": np.int64(2**32 + 1)}, ValueError, "query_offset is 4294967297"),
         ({"bias": "none"}, TypeError, "bias is 'none'"),
         ({"query_seq_lengths": [1, 2, 3]}, ValueError, r"query_seq_lengths .* pass \(2,\)"),
         ({"key_value_seq_lengths": zeros(2)}, TypeError, "key_value_seq_lengths .* integers"),
@@ -330,5 +336,42 @@ def test_the_docs_example_of_one_new_query():
     (q, k, v, _), _ = Case(8, 8).arrays()
     names = {"flashlib": flashlib, "q": q[:, 5:6], "k_cache": k, "v_cache": v}
     exec(example, names)
-    assert_close(names["right"], jax_nn(q, k, v, is_causal=True)[:, 5:6])
-    assert_close(names["wrong"], v[:, :1])
+    assert_close(names["out"], jax_nn(q, k, v, is_causal=True)[:, 5:6])
+
+
+@pytest.mark.parametrize("options", [{"is_causal": True}, {"local_window_size": (3, 0)}])
+def test_one_query_against_a_cache_must_say_where_it_is(options):
+    (q, k, v, _), _ = Case(1, 8).arrays()
+    with pytest.raises(ValueError, match=f"8 keys, and {min(options)} .* pass query_offset"):
+        flashlib.attention(q, k, v, **options)
+    assert_close(flashlib.attention(q, k, v, **options, query_offset=0), v[:, :1])
+    assert_close(flashlib.attention(q, k[:, :1], v[:, :1], **options), v[:, :1])
+
+
+def keys_seen(**options):
+    x = jnp.zeros((4, 1, 8), "float32")
+    return np.exp(flashlib.attention(x, x, x, return_residual=True, **options)[1][:, 0]).round()
+
+
+@pytest.mark.parametrize(
+    ("options", "counts"),
+    [
+        ({"segment_ids": np.array([1, 1, 1, 2**32 + 1])}, [3, 3, 3, 1]),
+        ({"key_value_seq_lengths": np.array([2**32 + 1])}, [4, 4, 4, 4]),
+        ({"query_seq_lengths": np.array([2**32 + 1])}, [4, 4, 4, 4]),
+        ({"query_offset": np.array([-(2**32)]), "is_causal": True}, [0, 0, 0, 0]),
+        ({"local_window_size": np.array([2**32, 0])}, [1, 2, 3, 4]),
+    ],
+    ids=lambda x: min(x) if isinstance(x, dict) else "",
+)
+def test_64_bit_integers_do_not_wrap_round(options, counts):
+    with jax.enable_x64():  # without it they are refused
+        assert keys_seen(**options).tolist() == counts
+
+
+def test_unsigned_lengths_do_not_wrap_round():
+    assert keys_seen(key_value_seq_lengths=jnp.uint32([2**31 + 1])).tolist() == [4, 4, 4, 4]
+
+
+def test_the_furthest_offset_is_within_a_wider_window():
+    assert keys_seen(query_offset=2**29, local_window_size=(2**40, 0)).tolist() == [4, 4, 4, 4]

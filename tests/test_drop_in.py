@@ -117,25 +117,12 @@ def test_a_learnt_scale_for_each_of_several_calls(implementation):
         np.testing.assert_allclose(got, wanted, atol=2e-5 * np.abs(wanted).max())
 
 
-@pytest.mark.parametrize(
-    ("implementation", "platform", "kernels", "is_told"),
-    [
-        (None, "tpu", 0, True),
-        (None, "cpu", 0, False),
-        ("xla", "tpu", 0, False),
-        ("pallas", "tpu", 2, False),
-    ],
-)
-def test_a_traced_scale_gets_its_uncompiled_kernels_only_by_name(
-    implementation, platform, kernels, is_told, monkeypatch, caplog
-):
+def test_a_traced_scale_gets_the_kernels():
     def attend(scale, *qkv):
-        return flashlib.attention(*qkv, scale=scale, implementation=implementation)
+        return flashlib.attention(*qkv, scale=scale)
 
-    monkeypatch.setattr(jax, "default_backend", lambda: platform)
     arrays = shaped(dtype="float32"), *[shaped(2, 256, 2, 128)] * 3
-    assert len(pallas_calls(jax.make_jaxpr(partial(with_gradients, attend))(*arrays))) == kernels
-    assert ("since scale is traced" in caplog.text) == is_told
+    assert len(pallas_calls(jax.make_jaxpr(partial(with_gradients, attend))(*arrays))) == 2
 
 
 def with_a_common_part(to_keys=32, to_values=32):
@@ -145,7 +132,7 @@ def with_a_common_part(to_keys=32, to_values=32):
 
 @pytest.mark.parametrize(
     ("implementation", "precision"),
-    [("xla", None), (None, None), ("pallas", "highest"), ("pallas", "float32")],
+    [("xla", None), ("pallas", None), ("pallas", "highest"), ("pallas", "float32")],
 )
 @pytest.mark.parametrize("parts", [(32, 32), (0, 200), (200, 0)])
 def test_a_part_common_to_all_keys_or_values(parts, implementation, precision):
@@ -155,18 +142,6 @@ def test_a_part_common_to_all_keys_or_values(parts, implementation, precision):
     with leniently():
         theirs = errors(jax.nn.dot_product_attention, *arrays, is_causal=True)
     assert (ours < 2 * theirs).all(), (ours, theirs)
-
-
-def test_the_kernel_at_the_default_precision_has_the_limit_that_the_docs_give():
-    attend = partial(flashlib.attention, implementation="pallas")
-    assert errors(attend, *with_a_common_part(), is_causal=True)[1] == pytest.approx(7.3, abs=0.5)
-
-
-def test_subtracting_the_keys_mean_cures_it():
-    q, k, v, d_out = with_a_common_part()
-    centred = (k.astype("float32") - k.astype("float32").mean(1, keepdims=True)).astype(k.dtype)
-    attend = partial(flashlib.attention, implementation="pallas")
-    assert errors(attend, q, centred, v, d_out, is_causal=True)[1] < 0.4
 
 
 def test_a_ring_under_the_strict_settings():
@@ -250,8 +225,7 @@ def test_how_often_checkpoint_runs_the_forward_pass(policy, passes, dtype):
     qkv = [shaped(1, 256, 2, 128, dtype=dtype)] * 3
     assert_lowers(partial(step, None), *qkv, kernels=passes + 1)
     loops = jax.jit(partial(step, "xla")).lower(*qkv).as_text()
-    backward = {"bfloat16": 8, "float16": 7}[dtype]
-    assert loops.count("stablehlo.dot_general") == 2 * passes + backward
+    assert loops.count("stablehlo.dot_general") == 2 * passes + 6
 
 
 @both

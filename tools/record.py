@@ -4,7 +4,7 @@
 
 A NAME is a notebook's path, "comparison" or "released"; by default, all of them.
 This needs no compiler unless a program is new. No row is ever changed or removed. If a program
-has no row and cannot be compiled, nothing is written.
+has no row and cannot be compiled, nothing is written, unless it calls `flashlib.attention`.
 """
 
 import argparse
@@ -58,8 +58,9 @@ def insist_on_the_reference_stack() -> None:
 
 
 def read_log(path: Path) -> Entries:
+    """What was asked for, less any program that has no row and needs none."""
     lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-    return [json.loads(line) for line in lines]
+    return [e for e in map(json.loads, lines) if not e["needs_no_row"] or "report" in e]
 
 
 def run_script(name: str, fresh: bool = False) -> Entries:

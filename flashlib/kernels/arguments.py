@@ -12,7 +12,8 @@ from flashlib.kernels.dtypes import sum_dtype
 from flashlib.kernels.plan import LANES
 
 FLOATS = ("float32", "bfloat16", "float16", "float64")
-FAR = 2**29  # beyond any key, and safe to add twice to a position in 32 bits
+FAR = 2**29  # beyond any key, and safe to add three times to a position in 32 bits
+SMALLER = "pass smaller numbers (for ids, np.unique(ids, return_inverse=True) gives some)"
 
 
 def as_array(name: str, x: Any) -> Array:
@@ -73,11 +74,14 @@ def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
         )
 
 
-def check_saved(query: Any, key: Any, value: Any, **saved: Any) -> None:
-    """The arrays for a backward pass: `lse` has a number for each query, and the others a row."""
+def check_share(query: Any, key: Any, value: Any) -> None:
     checked(query=query, key=key, value=value)
     if {query.ndim, key.ndim, value.ndim} != {4}:
         raise ValueError("an array has no batch axis; pass each as (batch, seq, heads, dim)")
+
+
+def check_saved(query: Any, value: Any, **saved: Any) -> None:
+    """The arrays for a backward pass: `lse` has a number for each query, and the others a row."""
     for name, x in saved.items():
         wanted = query.shape[:3] if name == "lse" else (*query.shape[:3], value.shape[3])
         if np.shape(x) != wanted:
@@ -105,25 +109,52 @@ def for_scores(name: str, x: Any, scores_shape: tuple[int, ...]) -> Array | None
         raise TypeError(
             f"mask has dtype {x.dtype}; pass booleans, True where a key is seen, or pass it as bias"
         )
+    if name == "bias" and x.dtype == bool:
+        raise TypeError(
+            "bias has dtype bool, and would be added to the scores as 0 and 1; pass it as mask=, "
+            "or cast it to floats"
+        )
     if jnp.iscomplexobj(x):
         raise TypeError(f"{name} has dtype {x.dtype}; pass real numbers")
     return x.reshape(shape)
 
 
 def integers(name: str, x: Any, *shapes: tuple[int, ...]) -> Int[Array, "..."]:
-    x = as_array(name, x)
-    if not jnp.issubdtype(x.dtype, jnp.integer):
-        raise TypeError(f"{name} has dtype {x.dtype}; pass integers")
-    if x.shape not in shapes:
-        raise ValueError(f"{name} has shape {x.shape}; pass {' or '.join(map(str, shapes))}")
-    return x.astype(jnp.int32)
+    array = as_array(name, x)
+    if not jnp.issubdtype(array.dtype, jnp.integer):
+        raise TypeError(f"{name} has dtype {array.dtype}; pass integers")
+    if array.shape not in shapes:
+        raise ValueError(f"{name} has shape {array.shape}; pass {' or '.join(map(str, shapes))}")
+    limits = np.iinfo(array.dtype)
+    for part in jax.tree.leaves(x):  # JAX drops the upper half of NumPy's 64 bits without a word
+        if isinstance(part, np.ndarray | np.integer) and (
+            (lost := np.extract((part < limits.min) | (part > limits.max), part)).size
+        ):
+            raise ValueError(f"{name} holds {lost[0]}, which {array.dtype} cannot; {SMALLER}")
+    return array
+
+
+def _clipped(x: Int[Array, "..."], least: int, most: Any) -> Int[Array, "..."]:
+    """In 32 bits, without wrapping round."""
+    if not np.can_cast(x.dtype, np.int32):
+        x = x.clip(max(-2 * FAR, np.iinfo(x.dtype).min), 2 * FAR)
+    return jnp.clip(x.astype(jnp.int32), least, most)
+
+
+def _in_32_bits(*ids: Int[Array, "b 1 1 _"]) -> list[Int[Array, "b 1 1 _"]]:
+    """Under jax_enable_x64, ranks keep wider ids apart, and in order."""
+    if any(x.dtype.itemsize > 4 for x in ids):
+        wide = [x.astype(jnp.int64) for x in ids]
+        every = jnp.concatenate(wide, axis=3).ravel().sort()
+        ids = tuple(jnp.searchsorted(every, x, method="sort") for x in wide)
+    return [x.astype(jnp.int32) for x in ids]
 
 
 def lengths(name: str, x: Any, batch: int, most: int) -> Int[Array, "b 1 1 1"] | None:
     if x is None:
         return None
     shapes = [(batch,), ()] if batch == 1 else [(batch,)]
-    return jnp.clip(integers(name, x, *shapes), 0, most).reshape(batch, 1, 1, 1)
+    return _clipped(integers(name, x, *shapes), 0, most).reshape(batch, 1, 1, 1)
 
 
 def segments(ids: Any, batch: int, queries: int, keys: int) -> dict[str, Any]:
@@ -143,8 +174,9 @@ def segments(ids: Any, batch: int, queries: int, keys: int) -> dict[str, Any]:
         return integers("segment_ids", x, *shapes).reshape(batch, 1, 1, length)
 
     query_ids, key_ids = ids if is_pair else (ids, ids)
-    q, k = as_a_row(query_ids, queries), as_a_row(key_ids, keys)
-    return {"query_segments": q.swapaxes(2, 3), "key_segments": k}
+    q, k = _in_32_bits(as_a_row(query_ids, queries), as_a_row(key_ids, keys))
+    differ = query_ids is not key_ids
+    return {"query_segments": q.swapaxes(2, 3), "key_segments": k, "keys_have_other_ids": differ}
 
 
 def check_flag(name: str, x: Any) -> None:
@@ -156,14 +188,28 @@ def check_flag(name: str, x: Any) -> None:
         raise TypeError(f"{name} is {x!r}; pass True or False")
 
 
+def first_position(x: Any, is_causal: Any, window: Any, queries: int, keys: int) -> Any:
+    """At position 0 a lone query would ignore its cache, which nobody means without saying so."""
+    check_flag("is_causal", is_causal)
+    if x is None and queries == 1 and keys not in (0, 1) and (is_causal or window is not None):
+        name = "is_causal" if is_causal else "local_window_size"
+        raise ValueError(
+            f"there is one query against {keys} keys, and {name} needs its position; pass "
+            "query_offset, the number of keys before its own"
+        )
+    return 0 if x is None else x
+
+
 def band(is_causal: Any, window: Any, offset: Any, batch: int) -> dict[str, Any]:
     """The bounds on `key - query`, as a Mask's fields."""
     check_flag("is_causal", is_causal)
     left, right = _window(window)
+    if _is_int(offset) and abs(int(offset)) > FAR:
+        raise ValueError(f"query_offset is {offset}; pass one within ±{FAR}")
     # Any other offset goes as an array, so that a loop over positions compiles only once.
     if not (_is_int(offset) and offset % LANES == 0):
         offset = integers("query_offset", offset, (), (batch,)).reshape(-1, 1, 1, 1)
-    offset = _near(offset)
+    offset = _near(offset, FAR)
     low = None if left is None else offset - left
     if is_causal:
         high = offset
@@ -182,7 +228,8 @@ def _window(window: Any) -> tuple[Any, Any]:
     sides = window if isinstance(window, tuple | list) or np.ndim(window) else (window, window)
     if len(sides) != 2:
         raise ValueError(f"local_window_size is {window!r}; pass an int, or a pair (left, right)")
-    left, right = (_near(x if _is_int(x) else integers("local_window_size", x, ())) for x in sides)
+    sizes = (x if _is_int(x) else integers("local_window_size", x, ()) for x in sides)
+    left, right = (_near(x, 2 * FAR) for x in sizes)  # as far as the keys, from any offset
     if any(not isinstance(x, jax.core.Tracer) and np.asarray(x) < 0 for x in sides):
         raise ValueError(f"local_window_size is {window!r}; pass sizes of 0 or more")
     return left, right
@@ -192,8 +239,8 @@ def _is_int(x: Any) -> bool:
     return isinstance(x, int | np.integer) and not isinstance(x, bool)
 
 
-def _near(x: Any) -> Any:
-    return max(-FAR, min(int(x), FAR)) if _is_int(x) else jnp.clip(x, -FAR, FAR)
+def _near(x: Any, most: int) -> Any:
+    return max(-most, min(int(x), most)) if _is_int(x) else _clipped(x, -most, most)
 
 
 def scale(x: Any, q: Array) -> tuple[float, Float[Array, "1 1 1 1"] | None]:

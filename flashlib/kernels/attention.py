@@ -22,9 +22,13 @@ def attend(inputs: Inputs, settings: Settings, return_residual: bool) -> Any:
     def on_one_device(share: Inputs) -> tuple[Array, Array | None]:
         if inputs.is_empty:
             return _results_of_no_scores(share)
+        k, v = map(share.mask.without_unseen, (share.k, share.v))
+        share = share._replace(k=k, v=v)
         if settings.back_end.cudnn == "always":
             return _cudnn_on_a_gpu(share, settings), None
-        return _in_the_working_dtype(share, settings)
+        if settings.back_end.cudnn == "without gradients":
+            return _cudnn_unless_differentiated(share, settings), None
+        return _in_the_working_dtype(share, settings, return_residual)
 
     out, lse = on_each_device(on_one_device, inputs)
     return (out, lse) if return_residual else out
@@ -41,11 +45,25 @@ def _cudnn_on_a_gpu(inputs: Inputs, settings: Settings) -> Float[Array, "b h q e
     return jax.lax.platform_dependent(
         inputs,
         cuda=lambda x: cudnn.output(x, settings.scoring),
-        default=lambda x: _in_the_working_dtype(x, settings)[0],
+        default=lambda x: _our_output(x, settings),
     )
 
 
-def _in_the_working_dtype(inputs: Inputs, settings: Settings) -> Results:
+def _cudnn_unless_differentiated(inputs: Inputs, settings: Settings) -> Float[Array, "b h q e"]:
+    """cuDNN's backward pass takes D from the rounded output."""
+    attend = jax.custom_vjp(lambda x: _cudnn_on_a_gpu(x, settings))
+    attend.defvjp(
+        lambda x: jax.vjp(lambda x: _our_output(x, settings), x),
+        lambda pullback, d_out: pullback(d_out),
+    )
+    return attend(inputs)
+
+
+def _our_output(inputs: Inputs, settings: Settings) -> Float[Array, "b h q e"]:
+    return _in_the_working_dtype(inputs, settings, wants_lse=False)[0]
+
+
+def _in_the_working_dtype(inputs: Inputs, settings: Settings, wants_lse: bool) -> Results:
     q, k, v = (x.astype(working_dtype(x)) for x in (inputs.q, inputs.k, inputs.v))
-    out, lse = both_passes(inputs._replace(q=q, k=k, v=v), settings)
+    out, lse = both_passes(inputs._replace(q=q, k=k, v=v), settings, wants_lse)
     return out.astype(inputs.q.dtype), lse

@@ -1,9 +1,7 @@
 """What runs where, for each value of `implementation`."""
 
-import logging
 from typing import Any, Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from flashlib.kernels import cudnn
@@ -12,12 +10,6 @@ from flashlib.kernels.plan import Limits
 from flashlib.kernels.scoring import Inputs, Scoring
 from flashlib.kernels.sharding import may_be_partitioned
 
-WHY_LOOPS_FOR_A_TRACED_SCALE = (
-    "flashlib.attention takes its slower loops, since scale is traced, and the kernels that read "
-    "such a scale have been lowered but never compiled. For the usual kernels, pass a Python "
-    "number. To try those, pass implementation='pallas'; to keep the loops, 'xla'."
-)
-
 
 class BackEnd(NamedTuple):
     """It names every platform, since the one to compile for is not known until lowering."""
@@ -25,7 +17,8 @@ class BackEnd(NamedTuple):
     on_a_tpu: Literal["kernels", "loops"]
     split_over_tpus: Literal["loops", "error"]  # by XLA, which cannot split a kernel
     elsewhere: Literal["loops", "interpreter"]
-    cudnn: Literal["never", "if it suits", "always"]  # on an NVIDIA GPU, in place of `elsewhere`
+    # On an NVIDIA GPU, in place of `elsewhere`.
+    cudnn: Literal["never", "without gradients", "always"]
 
 
 # fmt: off
@@ -34,7 +27,7 @@ BACK_ENDS = {
     "pallas": BackEnd("kernels", "error", "interpreter", "never"),
     "xla":    BackEnd("loops",   "loops", "loops",       "never"),
     "cudnn":  BackEnd("kernels", "loops", "loops",       "always"),
-    None:     BackEnd("kernels", "loops", "loops",       "if it suits"),
+    None:     BackEnd("kernels", "loops", "loops",       "without gradients"),
 }
 # fmt: on
 
@@ -48,7 +41,7 @@ class Settings(NamedTuple):
 
 
 def choose(implementation: Any, inputs: Inputs, scoring: Scoring, return_residual: bool) -> BackEnd:
-    """The table's row for this call, with cuDNN settled as "always" or "never"."""
+    """The table's row for this call, less what cannot serve it."""
     if implementation not in (names := tuple(BACK_ENDS)):
         raise ValueError(f"implementation is {implementation!r}; pass one of {names}")
     back_end = BACK_ENDS[implementation]
@@ -56,18 +49,13 @@ def choose(implementation: Any, inputs: Inputs, scoring: Scoring, return_residua
         if implementation == "pallas":
             raise TypeError("query has dtype float64, which a TPU lacks; pass implementation='xla'")
         back_end = back_end._replace(on_a_tpu="loops")
-    if inputs.factor is not None and implementation != "pallas":
-        # The kernels that read a traced scale have never been compiled: see docs/lowered.md.
-        back_end = back_end._replace(on_a_tpu="loops")
-        if implementation is None and jax.default_backend() == "tpu":
-            logging.getLogger("flashlib").warning(WHY_LOOPS_FOR_A_TRACED_SCALE)
     if back_end.cudnn == "never" or inputs.is_empty:
         return back_end._replace(cudnn="never")
-    if back_end.cudnn == "if it suits":
+    if back_end.cudnn == "without gradients":
         suits = _cudnn_loses_nothing(inputs) and not cudnn.obstacle(
             inputs, scoring, return_residual
         )
-        return back_end._replace(cudnn="always" if suits else "never")
+        return back_end if suits else back_end._replace(cudnn="never")
     if obstacle := cudnn.obstacle(inputs, scoring, return_residual):
         raise ValueError(
             f"implementation is 'cudnn', which cannot serve {obstacle}; pass 'xla' or None"

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from flashlib.kernels.scoring import Inputs
 
-Pass = Callable[..., tuple[Array, ...]]  # of the Inputs, then any other arrays of four axes
+Pass = Callable[..., tuple[Array, ...]]  # of the Inputs, then any trees of arrays of four axes
 
 
 def vmap_as_batch(fn: Pass) -> Pass:
@@ -18,7 +18,7 @@ def vmap_as_batch(fn: Pass) -> Pass:
     folded = jax.custom_batching.custom_vmap(fn)
 
     @folded.def_vmap
-    def rule(size: int, _: Any, inputs: Inputs, *others: Array | None) -> Any:
+    def rule(size: int, _: Any, inputs: Inputs, *others: Any) -> Any:
         if size == 0:  # no kernel has an empty grid
             one = jax.tree.map(lambda x: jnp.zeros_like(x, shape=x.shape[-4:]), (inputs, *others))
             empty = tuple(jnp.zeros((0, *x.shape), x.dtype) for x in jax.eval_shape(fn, *one))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Real
 
 from flashlib.kernels.plan import LANES, Plan
 from flashlib.kernels.scoring import Inputs, Scoring
-from flashlib.kernels.visibility import Index, Mask, Span
+from flashlib.kernels.visibility import Bound, Index, Mask, Span
 
 Ref = Any  # Pallas has no public type for its references that mypy can index
 ZERO = np.int32(0)  # a plain 0 would have 64 bits under jax_enable_x64, which a TPU refuses
@@ -40,6 +40,9 @@ class Matrix(NamedTuple):
     values: Float[Array, "rows columns"]
     axes: str
 
+    def as_(self, axes: str) -> Float[Array, "rows columns"]:
+        return self.values if axes == self.axes else self.values.T
+
 
 def matmul(a: Matrix, b: Matrix, axes: str, scoring: Scoring) -> Float[Array, "rows columns"]:
     """The product with these axes: a sum over the letter that they leave out."""
@@ -66,16 +69,17 @@ class Tokens(NamedTuple):
     def at(self, tokens: Any) -> tuple[Any, Any]:
         return (tokens, slice(None)) if self.token_axis == 0 else (slice(None), tokens)
 
-    def read(self, tokens: Any = slice(None), count: Index | int | None = None) -> Matrix:
-        """Past the first `count` of them there may be anything, even NaN, so those become zeros."""
+    def read(self, tokens: Any = slice(None), start: Bound = None, stop: Bound = None) -> Matrix:
+        """Outside those bounds there may be anything, even NaN, so that becomes zeros."""
         x = self.ref[self.at(tokens)]
-        if count is not None:
+        if stop is not None:
             position = jax.lax.broadcasted_iota(jnp.int32, x.shape, self.token_axis)
-            x = jnp.where(position < count, x.astype(jnp.float32), 0.0).astype(x.dtype)
+            is_real = position < stop if start is None else (start <= position) & (position < stop)
+            x = jnp.where(is_real, x.astype(jnp.float32), 0.0).astype(x.dtype)
         return Matrix(x, self.axes)
 
     def write(self, x: Matrix) -> None:
-        self.ref[...] = (x.values if x.axes == self.axes else x.values.T).astype(self.ref.dtype)
+        self.ref[...] = x.as_(self.axes).astype(self.ref.dtype)
 
 
 def result(like: Array, shape: tuple[int, ...], dtype: Any = None) -> jax.ShapeDtypeStruct:
@@ -158,7 +162,7 @@ class Specs:
         rows = self.plan.query_block if shape[2] > 1 else 1
         return x, self._spec((rows, self.plan.key_chunk), pick)
 
-    def inputs(self, inputs: Inputs) -> tuple[dict[str, Array], dict[str, pl.BlockSpec]]:
+    def inputs(self, inputs: Inputs) -> tuple[dict[str, Any], dict[str, Any]]:
         q, k, v = inputs.q, inputs.k, inputs.v
         both = {
             name: (flipped(x, x.shape[3]), spec(x.shape[3]))

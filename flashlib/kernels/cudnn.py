@@ -39,9 +39,12 @@ def obstacle(inputs: Inputs, scoring: Scoring, return_residual: bool) -> str | N
 def _call(
     inputs: Inputs, scoring: Scoring, *qkv: Float[Array, "b h n d"]
 ) -> Float[Array, "b h q d"]:
-    low, high = inputs.mask.band
+    (low, high), (q, k, v) = inputs.mask.band, (x.swapaxes(1, 2) for x in qkv)
+    seen = slice(inputs.mask.queries if high == 0 else None)  # the others may hold NaN
     return jax.nn.dot_product_attention(
-        *(x.swapaxes(1, 2) for x in qkv),
+        q,
+        k[:, seen],
+        v[:, seen],
         scale=scoring.scale,
         is_causal=high == 0,
         local_window_size=None if low is None else (-low, 0),

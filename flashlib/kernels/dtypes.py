@@ -12,7 +12,7 @@ def wants_the_highest_precision() -> bool:
 
 
 def working_dtype(q: Array) -> Any:
-    """A TPU's kernels have no float16. In bfloat16 they take D from the rounded output."""
+    """A TPU's kernels have no float16, and multiply only float32 at full precision."""
     is_too_coarse = q.dtype == jnp.bfloat16 and wants_the_highest_precision()
     return jnp.float32 if q.dtype == jnp.float16 or is_too_coarse else q.dtype
 
@@ -20,6 +20,20 @@ def working_dtype(q: Array) -> Any:
 def sum_dtype(x: Array) -> Any:
     """Of scores and sums. jnp.promote_types would raise under strict dtype promotion."""
     return jnp.float64 if x.dtype == jnp.float64 else jnp.float32
+
+
+def to_bfloat16(x: Array) -> Array:
+    """Rounded, but in x's own dtype. XLA may drop a cast there and back, but not this."""
+    return jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7)
+
+
+def as_multiplied(x: Array, dtype: Any, precision: jax.lax.Precision) -> Array:
+    """x as a matmul of `dtype` sees it. At the default precision a TPU rounds float32 too."""
+    if dtype == jnp.bfloat16:
+        return to_bfloat16(x)
+    if dtype == jnp.float32 and precision == jax.lax.Precision.DEFAULT:
+        return jax.lax.platform_dependent(x, tpu=to_bfloat16, default=lambda x: x)
+    return x
 
 
 def matmul_precision(dtype: Any) -> jax.lax.Precision:

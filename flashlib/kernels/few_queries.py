@@ -3,6 +3,7 @@
 Scores are (queries, keys), with the queries of every head that shares the keys as their rows.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.experimental import pallas as pl
@@ -101,8 +102,8 @@ def forward_for_few(
             logits = jnp.where(visible, scoring.logits(products, None), -jnp.inf)
             new_max = jnp.maximum(max_ref[...], logits.max(axis=1, keepdims=True))
             keep, p = (scoring.exp(x - new_max) for x in (max_ref[...], logits))
-            real_columns = (mask.key_limit - chunk * tokens) * together
-            v_tile = Tokens.of(v_ref, "ke", dim_v).read(count=real_columns)
+            start, stop = jax.tree.map(lambda n: (n - chunk * tokens) * together, mask.seen_keys())
+            v_tile = Tokens.of(v_ref, "ke", dim_v).read(start=start, stop=stop)
             weighted = blocks.matmul(Matrix(p.astype(q.dtype), "qk"), v_tile, "qe", scoring)
             max_ref[...], acc[...] = new_max, keep * acc[...] + weighted
             sum_ref[...] = keep * sum_ref[...] + p.sum(axis=1, keepdims=True)

@@ -1,5 +1,6 @@
 """The forward kernel: an online softmax over the tiles of each block of queries."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -19,15 +20,14 @@ from flashlib.kernels.blocks import (
     tables,
 )
 from flashlib.kernels.plan import SUBLANES, Limits, Plan
-from flashlib.kernels.scoring import LOWEST, Inputs, Scoring, reciprocal
-from flashlib.kernels.step import Scored, Step
+from flashlib.kernels.scoring import LOWEST, Inputs, Scoring, Wants, reciprocal
+from flashlib.kernels.step import Scored, Step, sublane_sums
 from flashlib.kernels.visibility import Index
 from flashlib.kernels.walk import walk
 
 
-def _online_softmax(
-    step: Step, out_ref: Ref, stats_ref: Ref, max_ref: Ref, sum_ref: Ref, acc: Ref
-) -> None:
+def _online_softmax(step: Step, wants: Wants, results: Sequence[Ref], state: Sequence[Ref]) -> None:
+    (out_ref, stats_ref, *remainder_refs), (max_ref, sum_ref, acc) = results, state
     turn, turns = pl.program_id(3), pl.num_programs(3)
 
     @pl.when(turns == 1 or turn == 0)
@@ -41,29 +41,40 @@ def _online_softmax(
         old_max = max_ref[at]
         new_max = jnp.maximum(old_max, tile.logits.max(axis=0, keepdims=True))
         keep, p = (step.scoring.exp(x - new_max) for x in (old_max, tile.logits))
-        weighted = step.matmul(tile.v, Matrix(p.astype(tile.v.values.dtype), "kq"), "eq")
+        if wants.gradients:
+            weighted = step.sum_and_weigh(tile.v, step.rounded(p))
+        else:
+            weighted = step.matmul(tile.v, Matrix(p.astype(tile.v.values.dtype), "kq"), "eq")
         max_ref[at] = new_max
-        # A sum for each sublane, to be added together once, at the end.
-        sum_ref[at] = keep * sum_ref[at] + p.reshape(-1, SUBLANES, p.shape[1]).sum(axis=0)
+        if wants.logsumexp or not wants.gradients:
+            sum_ref[at] = keep * sum_ref[at] + sublane_sums(p)
         acc[at] = keep * acc[at] + weighted
 
     walk(step, step.tokens(step.refs["q"], "qd"), merge)
 
     @pl.when(turns == 1 or turn == turns - 1)
     def finish() -> None:
-        total = sum_ref[...].sum(axis=0, keepdims=True)
-        out = acc[...] * reciprocal(total)
+        if wants.gradients:
+            divisor, weighted = step.sum_and_product(acc)
+            total = sum_ref[...].sum(axis=0, keepdims=True) if wants.logsumexp else divisor
+            out = weighted * reciprocal(divisor)
+        else:
+            total = sum_ref[...].sum(axis=0, keepdims=True)
+            out = acc[...] * reciprocal(total)
         if step.mask.query_lengths is not None:
             is_real = jax.lax.broadcasted_iota(jnp.int32, total.shape, 1) < step.real_queries
             total, out = jnp.where(is_real, total, 0.0), jnp.where(is_real, out, 0.0)
-        step.tokens(out_ref, "qe").write(Matrix(out, "eq"))
+        out = Matrix(out, "eq").as_(step.tokens(out_ref, "qe").axes)
+        out_ref[...] = out.astype(out_ref.dtype)
+        for ref in remainder_refs:
+            ref[...] = (out - step.rounded(out).astype(out.dtype)).astype(ref.dtype)
         stats_ref[:1], stats_ref[1:] = max_ref[...], total
 
 
 def forward(
-    inputs: Inputs, scoring: Scoring, plan: Plan, limits: Limits, interpret: bool
-) -> tuple[Float[Array, "b h q e"], Float[Array, "b h 2 q"]]:
-    """The output, and each query's largest logit and the sum of its raw weights."""
+    inputs: Inputs, scoring: Scoring, plan: Plan, limits: Limits, interpret: bool, wants: Wants
+) -> tuple[Float[Array, "b h _ _"], ...]:
+    """What `xla.forward` returns."""
     lead, group = inputs.q.shape[:2], inputs.q.shape[1] // inputs.k.shape[1]
     if plan.heads > 1:  # nothing tells one sequence from another, so a step may mix them
         q, k, v = (x.reshape(1, -1, *x.shape[2:]) for x in (inputs.q, inputs.k, inputs.v))
@@ -95,24 +106,27 @@ def forward(
             if plan.heads > 1:
                 own = {n: ref.at[head if n == "q" else head // group] for n, ref in refs.items()}
                 out = [ref.at[head] for ref in results]
-            step = Step(inputs, scoring, plan, table, own, b, block, chunk)
-            _online_softmax(step, *out, *state)
+            step = Step(inputs, scoring, plan, table, own, b, block, chunk, interpret)
+            _online_softmax(step, wants, out, state)
 
     specs = Specs(plan, group, locate)
     arrays, in_specs = specs.inputs(inputs)
-    results = (
-        result(inputs.q, (batch, heads, *layout(length, dim_v, dim_v))),
-        result(inputs.q, (batch, heads, 2, length), jnp.float32),
-    )
-    state = [pltpu.VMEM((rows, plan.query_block), jnp.float32) for rows in (1, SUBLANES, dim_v)]
-    ((out, stats),) = pl.pallas_call(
+    output = result(inputs.q, (batch, heads, *layout(length, dim_v, dim_v)))
+    results = [output, result(inputs.q, (batch, heads, 2, length), jnp.float32)]
+    out_specs = [specs.queries(dim_v), specs.rows(2)]
+    if wants.remainder(inputs):
+        results.append(output)
+        out_specs.append(specs.queries(dim_v))
+    heights = 1, SUBLANES, plan.sum_rows + dim_v if wants.gradients else dim_v
+    state = [pltpu.VMEM((rows, plan.query_block), jnp.float32) for rows in heights]
+    ((out, stats, *remainders),) = pl.pallas_call(
         kernel,
         out_shape=[results],
         grid_spec=pltpu.PrefetchScalarGridSpec(
             num_scalar_prefetch=1,
             grid=(batch, heads // plan.heads, blocks, turns),
             in_specs=[in_specs],
-            out_specs=[(specs.queries(dim_v), specs.rows(2))],
+            out_specs=[out_specs],
             scratch_shapes=[[state] * plan.heads],
         ),
         compiler_params=pltpu.CompilerParams(
@@ -122,4 +136,6 @@ def forward(
         interpret=interpret,
         name="attention_forward",
     )(tables(inputs, plan), arrays)
-    return flipped(out, dim_v).reshape(*lead, length, dim_v), stats.reshape(*lead, 2, length)
+    out = flipped(out, dim_v).reshape(*lead, length, dim_v)
+    remainders = [flipped(x.reshape(*lead, *x.shape[2:]), dim_v) for x in remainders]
+    return out, stats.reshape(*lead, 2, length), *remainders

@@ -16,17 +16,27 @@ from flashlib.kernels.few_queries import forward_for_few, has_few_queries
 from flashlib.kernels.forward import forward
 from flashlib.kernels.passes import run_pass
 from flashlib.kernels.plan import backward_plan, forward_plan
-from flashlib.kernels.scoring import Inputs, Scoring, reciprocal
+from flashlib.kernels.scoring import Inputs, Saved, Scoring, Wants, reciprocal
 
 Results = tuple[Float[Array, "b h q e"], Float[Array, "b h q"]]
 SAVED = "flashlib.attention"  # what a policy of jax.checkpoint calls the forward pass's results
 
 
-def _forward(inputs: Inputs, settings: Settings) -> tuple[Array, ...]:
+def _forward(inputs: Inputs, settings: Settings, wants: Wants) -> tuple[Array, ...]:
     plan = forward_plan(inputs, settings.scoring, settings.limits)
-    kernel = forward_for_few if plan and has_few_queries(inputs) else forward
-    loops = functools.partial(xla.forward, scoring=settings.scoring)
+    is_decoding = plan and has_few_queries(inputs) and not wants.gradients
+    kernel = forward_for_few if is_decoding else functools.partial(forward, wants=wants)
+    loops = functools.partial(xla.forward, scoring=settings.scoring, wants=wants)
     return run_pass(settings, kernel, plan, loops, inputs)
+
+
+def _backward(
+    inputs: Inputs, settings: Settings, saved: Saved, is_share: bool
+) -> tuple[Array, ...]:
+    plan = backward_plan(inputs, settings.scoring, settings.limits)
+    kernel = functools.partial(backward, is_share=is_share)
+    loops = functools.partial(xla.backward, scoring=settings.scoring, is_share=is_share)
+    return run_pass(settings, kernel, plan, loops, inputs, saved)
 
 
 def _logsumexp(stats: Float[Array, "b h 2 q"], scoring: Scoring) -> Float[Array, "b h q"]:
@@ -34,63 +44,52 @@ def _logsumexp(stats: Float[Array, "b h 2 q"], scoring: Scoring) -> Float[Array,
     return jnp.where(total == 0, -jnp.inf, top * scoring.unit + jnp.log(total))
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
-def both_passes(inputs: Inputs, settings: Settings) -> Results:
-    """The output and the logsumexp."""
-    out, stats = _forward(inputs, settings)
+def unrounded_results(inputs: Inputs, settings: Settings) -> Results:
+    """The logsumexp, and an output that is fine enough for `gradients_given`."""
+    out, stats, *remainders = _forward(inputs, settings, Wants(logsumexp=True, gradients=True))
+    out = sum((x.astype(stats.dtype) for x in remainders), out.astype(stats.dtype))
     return out, _logsumexp(stats, settings.scoring)
-
-
-def _forward_and_save(primals: Any, settings: Settings) -> tuple[Results, Any]:
-    """The logsumexp is saved as its two terms: added, a large maximum would round the sum away."""
-    inputs = custom_vjp_primal_tree_values(primals)
-    out, stats = (checkpoint_name(x, SAVED) for x in _forward(inputs, settings))
-    learnt_bias = inputs.bias if primals.bias is not None and primals.bias.perturbed else None
-    return (out, _logsumexp(stats, settings.scoring)), (inputs, out, stats, learnt_bias)
-
-
-def _delta(out: Array, d_out: Array, dtype: Any) -> Float[Array, "b h q"]:
-    return (out.astype(dtype) * d_out.astype(dtype)).sum(axis=3)
 
 
 def gradients_given(
     inputs: Inputs, settings: Settings, out: Array, lse: Array, d_out: Array
 ) -> tuple[Array, ...]:
-    """dQ, dK and dV for the weights exp(logit - lse), where lse may cover further keys too."""
-    rows = [lse / settings.scoring.unit, jnp.ones_like(lse), _delta(out, d_out, lse.dtype)]
-    plan = backward_plan(inputs, settings.scoring, settings.limits)
-    kernel = functools.partial(backward, keeps_inputs=True)
-    loops = functools.partial(xla.backward, scoring=settings.scoring)
-    return run_pass(settings, kernel, plan, loops, inputs, d_out, jnp.stack(rows, axis=2))
+    """The backward pass for the weights exp(logit - lse), where lse covers further keys too."""
+    stats = jnp.stack([lse / settings.scoring.unit, jnp.ones_like(lse), jnp.zeros_like(lse)], 2)
+    return _backward(inputs, settings, Saved(d_out, (out,), stats), is_share=True)
 
 
-def _pull_back(settings: Settings, saved: Any, cotangents: Any) -> tuple[Inputs]:
-    inputs, out, stats, learnt_bias = saved
-    d_out, d_lse = cotangents
-    scoring = settings.scoring
-    d_out = jnp.zeros_like(out) if isinstance(d_out, SymbolicZero) else d_out
-    delta = _delta(out, d_out, stats.dtype)
-    if isinstance(d_lse, SymbolicZero):
-        d_lse = None
-    else:  # the logsumexp's gradient for each logit is that logit's weight
-        delta, d_lse = delta - d_lse, d_lse[:, :, None]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def both_passes(inputs: Inputs, settings: Settings, wants_lse: bool) -> Results:
+    """The output and the logsumexp, which is rough unless it is wanted."""
+    out, stats = _forward(inputs, settings, Wants(wants_lse, gradients=False))
+    return out, _logsumexp(stats, settings.scoring)
+
+
+def _forward_and_save(primals: Any, settings: Settings, wants_lse: bool) -> tuple[Results, Any]:
+    """The logsumexp is saved as its two terms: added, a large maximum would round the sum away."""
+    inputs = custom_vjp_primal_tree_values(primals)
+    results = _forward(inputs, settings, Wants(wants_lse, gradients=True))
+    out, stats, *remainders = (checkpoint_name(x, SAVED) for x in results)
+    learnt_bias = inputs.bias if primals.bias is not None and primals.bias.perturbed else None
+    residuals = inputs, (out, *remainders), stats, learnt_bias
+    return (out, _logsumexp(stats, settings.scoring)), residuals
+
+
+def _pull_back(settings: Settings, _: bool, residuals: Any, cotangents: Any) -> tuple[Inputs]:
+    inputs, out, stats, learnt_bias = residuals
     top, total = stats[:, :, 0], stats[:, :, 1]
-    rows = jnp.stack([top, reciprocal(total), delta], axis=2)
-    rows = jnp.where(total[:, :, None] == 0, 0, rows)  # a padded query may have left NaN
-
-    def kernel(inputs: Inputs, d_out: Array, rows: Array, _: Array | None, **options: Any) -> Any:
-        return backward(inputs, d_out, rows, keeps_inputs=False, **options)
-
-    def loops(inputs: Inputs, d_out: Array, rows: Array, d_lse: Array | None, **wanted: Any) -> Any:
-        rows = xla.with_exact_delta(inputs, d_out, rows, d_lse, scoring)
-        return xla.backward(inputs, d_out, rows, scoring, **wanted)
-
-    plan = backward_plan(inputs, scoring, settings.limits)
-    dq, dk, dv = run_pass(settings, kernel, plan, loops, inputs, d_out, rows, d_lse)
+    d_out, d_lse = (
+        jnp.zeros_like(like) if isinstance(x, SymbolicZero) else x
+        for x, like in zip(cotangents, (out[0], top), strict=True)
+    )
+    stats = jnp.stack([top, reciprocal(total), d_lse], axis=2)
+    stats = jnp.where(total[:, :, None] == 0, 0, stats)  # a padded query may have left NaN
+    saved = Saved(d_out, out, stats)
+    dq, dk, dv = _backward(inputs, settings, saved, is_share=False)
     gradients = Inputs(dq, dk, dv, None, jax.tree.map(lambda _: None, inputs.mask))
     if learnt_bias is not None:  # loops, since it may be a sum over any of the kernel's grid axes
-        (d_bias,) = loops(inputs, d_out, rows, d_lse, wanted=("bias",))
-        gradients = gradients._replace(bias=d_bias)
+        gradients = gradients._replace(bias=xla.bias_gradient(inputs, saved, settings.scoring))
     return (gradients if inputs.factor is None else _through_factor(gradients, inputs),)
 
 

@@ -15,7 +15,7 @@ from flashlib.kernels.batching import Pass, in_parts, one_by_one, vmap_as_batch
 from flashlib.kernels.blocks import NUMBERS_IN_A_SPAN
 from flashlib.kernels.partitioning import unless_partitioned
 from flashlib.kernels.plan import WORD, Plan
-from flashlib.kernels.scoring import Inputs
+from flashlib.kernels.scoring import Inputs, Saved
 
 WHY_NO_KERNEL = "XLA is splitting this program over several chips, and cannot split a kernel"
 TO_GET_THE_KERNEL = "call it inside shard_map over all of the mesh's axes, or make them explicit"
@@ -27,7 +27,7 @@ def run_pass(
     plan: Plan | None,
     loops: Pass,
     inputs: Inputs,
-    *others: Array | None,
+    *others: Saved,
 ) -> tuple[Array, ...]:
     back_end = settings.back_end
     if back_end.on_a_tpu == "loops" or plan is None:
@@ -52,7 +52,7 @@ def _call_kernel(
     plan: Plan,
     interpret: bool,
     inputs: Inputs,
-    *others: Array | None,
+    *others: Saved,
 ) -> tuple[Array, ...]:
     """On as many sequences at a time as have room for their tables in SMEM."""
     scoring, _, limits = settings

@@ -34,7 +34,7 @@ WINDOWS_A_CHUNK = 2  # a longer chunk could not load behind the little work that
 
 # A tile has the same overheads at any size, but the MXU waits for the softmax of one too large.
 TILE_QUERIES = 256
-BACKWARD_TILE_KEYS, BACKWARD_TILE_QUERIES = 512, 1024  # with five matmuls a tile, it waits less
+BACKWARD_TILE_KEYS, BACKWARD_TILE_QUERIES = 512, 1024  # with six matmuls a tile, it waits less
 # Scoring ahead fills that wait, and takes registers. Of 2 to 8, these have the best estimates.
 TILES_AHEAD = 4
 TILES_AHEAD_OF_A_WIDE_MXU = 6  # along a band
@@ -72,6 +72,12 @@ class Plan:
     tile_queries: int
     ahead: int  # how many tiles are scored before the first is used
     heads: int  # in each step of the grid
+    sums_on_the_mxu: bool  # those that gradients need, where the vector unit is the busier
+
+    @property
+    def sum_rows(self) -> int:
+        """Of a sum in the making. The MXU takes whole registers of bfloat16."""
+        return 2 * SUBLANES if self.sums_on_the_mxu else SUBLANES
 
 
 class Room(NamedTuple):
@@ -98,7 +104,8 @@ def forward_plan(inputs: Inputs, scoring: Scoring, limits: Limits) -> Plan | Non
         most_keys = min(most_keys, WINDOWS_A_CHUNK * max(mask.window, key_block))
     chunk = _even_share(mask.keys, most_keys, key_block)
     ahead = TILES_AHEAD_OF_A_WIDE_MXU if mask.has_band and limits.mxu > LANES else TILES_AHEAD
-    plan = Plan(query_block, key_block, chunk, limits.mxu, TILE_QUERIES, ahead, heads=1)
+    tile, on_mxu = (limits.mxu, TILE_QUERIES), _mxu_has_time(inputs.v.shape[3], limits)
+    plan = Plan(query_block, key_block, chunk, *tile, ahead, heads=1, sums_on_the_mxu=on_mxu)
     return dataclasses.replace(plan, heads=_heads_a_step(inputs, plan, room, limits))
 
 
@@ -111,7 +118,14 @@ def backward_plan(inputs: Inputs, scoring: Scoring, limits: Limits) -> Plan | No
     query_block, key_block = _usual_blocks(inputs.mask, room)
     chunk = _even_share(inputs.mask.keys, room.keys, key_block)
     tile = BACKWARD_TILE_KEYS, BACKWARD_TILE_QUERIES
-    return Plan(query_block, key_block, chunk, *tile, ahead=0, heads=1)
+    # Only a cap gives the vector unit more to do than six matmuls give the MXU.
+    on_mxu = bool(scoring.cap) and _mxu_has_time(inputs.q.shape[3], limits)
+    return Plan(query_block, key_block, chunk, *tile, ahead=0, heads=1, sums_on_the_mxu=on_mxu)
+
+
+def _mxu_has_time(dim: int, limits: Limits) -> bool:
+    """A narrow head, or a wide MXU, leaves it waiting for the softmax."""
+    return dim < LANES or limits.mxu > LANES
 
 
 def _room(inputs: Inputs, scoring: Scoring, limits: Limits, lane_bytes: int) -> Room | None:

@@ -29,6 +29,29 @@ class Inputs(NamedTuple):
         return 0 in (*self.q.shape, *self.k.shape)
 
 
+class Wants(NamedTuple):
+    """What will be asked of a forward pass's results, besides the output.
+
+    D = dO · O needs a finer output than the caller does, or whatever the values have in common
+    would not cancel in dP - D. So for gradients the output is divided by the sum of the weights
+    as they were rounded for P V, and what its own rounding drops is kept as a remainder.
+    """
+
+    logsumexp: bool
+    gradients: bool
+
+    def remainder(self, inputs: Inputs) -> bool:
+        return self.gradients and inputs.q.dtype == jnp.bfloat16
+
+
+class Saved(NamedTuple):
+    """What a backward pass takes besides the Inputs."""
+
+    d_out: Float[Array, "b h q e"]
+    out: tuple[Float[Array, "b h q e"], ...]  # parts to be added: the output, and any remainder
+    stats: Float[Array, "b h 3 q"]  # each query's largest logit, 1 over its sum, and its dL
+
+
 @dataclasses.dataclass(frozen=True)
 class Scoring:
     scale: float
@@ -61,10 +84,9 @@ class Scoring:
     def exp(self, logits: Scores) -> Scores:
         return jnp.exp2(logits * (self.unit * math.log2(math.e)))
 
-    def through_cap(self, gradient: Scores, products: Scores) -> Scores:
-        if not self.cap:
-            return gradient
-        return gradient * (1 - jnp.tanh(products * (self.scale / self.cap)) ** 2)
+    def slope_of_cap(self, products: Scores) -> Scores:
+        assert self.cap
+        return 1 - jnp.tanh(products * (self.scale / self.cap)) ** 2
 
 
 def reciprocal(total: Scores) -> Scores:

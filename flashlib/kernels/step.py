@@ -15,7 +15,8 @@ from jaxtyping import Array, Float
 
 from flashlib.kernels import blocks
 from flashlib.kernels.blocks import Matrix, Ref, Tokens, is_column, pair_arrays
-from flashlib.kernels.plan import LANES, Plan
+from flashlib.kernels.dtypes import to_bfloat16
+from flashlib.kernels.plan import LANES, SUBLANES, Plan
 from flashlib.kernels.scoring import Inputs, Scoring
 from flashlib.kernels.tiles import Tile
 from flashlib.kernels.visibility import Index, Mask
@@ -40,6 +41,7 @@ class Step:
     batch: Index
     block: Index
     chunk: Index
+    interpret: bool
 
     @functools.cached_property
     def mask(self) -> Mask:
@@ -56,15 +58,38 @@ class Step:
     def matmul(self, a: Matrix, b: Matrix, axes: str) -> Float[Array, "rows columns"]:
         return blocks.matmul(a, b, axes, self.scoring)
 
+    def rounded(self, x: Float[Array, "m n"]) -> Float[Array, "m n"]:
+        """`dtypes.as_multiplied` for a kernel. The result may be in bfloat16."""
+        if self.interpret:
+            return to_bfloat16(x) if self.inputs.q.dtype == jnp.bfloat16 else x
+        is_one_pass = self.scoring.precision == jax.lax.Precision.DEFAULT
+        return x.astype(jnp.bfloat16) if is_one_pass else x
+
+    def sum_and_weigh(self, x: Matrix, weights: Float[Array, "k q"]) -> Float[Array, "rows q"]:
+        """Rows that add up to the sum of the `rounded` weights, above their product with x."""
+        axes = x.axes.replace("k", "")
+        operand = Matrix(weights.astype(x.values.dtype), "kq")
+        if not self.plan.sums_on_the_mxu:
+            sums = sublane_sums(weights.astype(jnp.float32))
+            return jnp.concatenate([sums, self.matmul(x, operand, f"{axes}q")])
+        rows = self.plan.sum_rows
+        constant = jnp.full((rows, len(weights)), 1 / rows, x.values.dtype)
+        taller = Matrix(jnp.concatenate([constant, x.as_(f"{axes}k")]), f"{axes}k")
+        return self.matmul(taller, operand, f"{axes}q")
+
+    def sum_and_product(self, ref: Ref) -> tuple[Float[Array, "1 q"], Float[Array, "dim q"]]:
+        """From a total of what `sum_and_weigh` gives."""
+        return ref[: self.plan.sum_rows].sum(axis=0, keepdims=True), ref[self.plan.sum_rows :]
+
     def score(self, q: Tokens, block_start: Index | int, tile: Tile) -> Scored:
         mask, plan, first_key = self.mask, self.plan, block_start + tile.keys.start
         keys = pl.ds(pl.multiple_of(first_key - self.chunk * plan.key_chunk, LANES), len(tile.keys))
         queries = slice(tile.queries.start, tile.queries.stop)
         is_masked = tile.masked or "bias" in self.refs or "array" in self.refs
-        is_padded = is_masked and (mask.key_lengths is not None or mask.keys % plan.key_block)
-        real_keys = mask.key_limit - first_key if is_padded else None
-        k = self.tokens(self.refs["k"], "kd").read(keys, real_keys)
-        v = self.tokens(self.refs["v"], "ke").read(keys, real_keys)
+        is_padded = is_masked and (mask.has_unseen_keys or mask.keys % plan.key_block)
+        seen = jax.tree.map(lambda key: key - first_key, mask.seen_keys()) if is_padded else ()
+        k = self.tokens(self.refs["k"], "kd").read(keys, *seen)
+        v = self.tokens(self.refs["v"], "ke").read(keys, *seen)
         products = blocks.with_factor(self.matmul(k, q.read(queries), "kq"), self.table, self.batch)
         if not is_masked:
             return Scored(keys, queries, k, v, products, self.scoring.logits(products, None))
@@ -79,6 +104,11 @@ class Step:
         query += self.block * plan.query_block + queries.start
         visible = dataclasses.replace(mask, **pairs).visible(query, key)
         return Scored(keys, queries, k, v, products, jnp.where(visible, logits, -jnp.inf))
+
+
+def sublane_sums(x: Float[Array, "k q"]) -> Float[Array, "8 q"]:
+    """A sum over the keys for each sublane, to be added together once, at the end."""
+    return x.reshape(-1, SUBLANES, x.shape[1]).sum(axis=0)
 
 
 def _tile_of(ref: Ref, shape: tuple[int, ...], keys: pl.Slice, queries: slice) -> Array:

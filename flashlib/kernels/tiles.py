@@ -71,7 +71,7 @@ def _rectangle(length: int, plan: Plan) -> list[Tile]:
 
 def _staircase(mask: Mask, plan: Plan, shift: int) -> list[Tile]:
     """Leave out the steps beyond the edge. If nothing else hides keys, mask only those on it."""
-    is_band_alone = mask.is_fixed and mask.keys % plan.key_block == 0
+    is_band_alone = mask.is_fixed and not (mask.has_unseen_keys or mask.keys % plan.key_block)
     tiles = []
     for keys in cut(range(plan.key_block), min(STAIR, plan.tile_keys)):
         steps = cut(range(plan.query_block), STAIR)

@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 Index = Int[Array, ""]
 Positions = Int[Array, "..."]
+Bound = Positions | int | None
 SEGMENT_GRAIN = 128  # keys whose segments are summarised together
 
 
@@ -41,6 +42,7 @@ class Mask:
     query_segments: Int[Array, "b 1 q 1"] | None = None
     key_segments: Int[Array, "b 1 1 k"] | None = None
     array: Bool[Array, "#b #h #q #k"] | None = None
+    keys_have_other_ids: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def is_fixed(self) -> bool:
@@ -63,6 +65,46 @@ class Mask:
     @property
     def key_limit(self) -> Positions | int:
         return self.keys if self.key_lengths is None else self.key_lengths
+
+    def seen_keys(self) -> tuple[Bound, Positions | int]:
+        """Where the keys that some query may see start, if not at 0, and where they stop.
+
+        The others may hold anything, even NaN, which a weight of zero would not hide.
+        """
+        (low, high), stop = self.band, self.key_limit
+        start: Any = low if low is not None and low > 0 else self.lowest
+        if self._band_may_stop_short:
+            reach: Any = self.highest if high is None else high
+            stop = jnp.clip(self.query_limit + reach, 0, stop)
+        return None if start is None else jnp.clip(start, 0, self.keys), stop
+
+    @property
+    def _band_may_stop_short(self) -> bool:
+        if (high := self.band[1]) is None:
+            return self.highest is not None
+        is_known = isinstance(self.query_limit, int) and isinstance(self.keys, int)
+        return not is_known or self.queries + high < self.keys
+
+    @property
+    def has_unseen_keys(self) -> bool:
+        """Whether `seen_keys` may leave any out."""
+        bounds = self.lowest, self.key_lengths
+        starts_late = (self.band[0] or 0) > 0
+        return starts_late or self._band_may_stop_short or any(x is not None for x in bounds)
+
+    def without_unseen(self, x: Float[Array, "b g k d"]) -> Float[Array, "b g k d"]:
+        """Zeros for keys that the array hides from all queries, or whose id is beyond theirs."""
+        if self.array is not None:
+            seen = self.array.any(axis=2)
+            if seen.shape[1] != 1:
+                seen = seen.reshape(seen.shape[0], x.shape[1], -1, seen.shape[2]).any(axis=2)
+            x = jnp.where(seen[..., None], x, 0)
+        if self.keys_have_other_ids:
+            assert self.query_segments is not None and self.key_segments is not None
+            least, most = (end(self.query_segments, 2, keepdims=True) for end in (jnp.min, jnp.max))
+            ids = self.key_segments.swapaxes(2, 3)
+            x = jnp.where((least <= ids) & (ids <= most), x, 0)
+        return x
 
     def key_range(self, query: Positions) -> tuple[Positions | None, Positions]:
         """Where a query's keys start, if anything bounds that, and where they stop."""

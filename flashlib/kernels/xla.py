@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from flashlib.kernels.dtypes import sum_dtype
-from flashlib.kernels.scoring import Inputs, Scoring, reciprocal
-from flashlib.kernels.visibility import Index
+from flashlib.kernels import centring
+from flashlib.kernels.dtypes import as_multiplied, sum_dtype
+from flashlib.kernels.scoring import Inputs, Saved, Scoring, Wants, reciprocal
+from flashlib.kernels.visibility import Bound, Index
 
 BLOCK = 512
 
@@ -35,10 +36,11 @@ class Piece(NamedTuple):
     def of(self, x: Array, axis: int = 2) -> Array:
         return x if x.shape[axis] == 1 else lax.dynamic_slice_in_dim(x, self.start, self.size, axis)
 
-    def real(self, x: Array, lengths: Array | None) -> Array:
-        """Padding may hold anything, even NaN."""
+    def real(self, x: Array, start: Bound = None, stop: Bound = None) -> Array:
+        """Outside those bounds there may be anything, even NaN."""
         x = self.of(x)
-        return x if lengths is None else jnp.where(self.positions() < lengths, x, 0)
+        x = x if start is None else jnp.where(self.positions() >= start, x, 0)
+        return x if stop is None else jnp.where(self.positions() < stop, x, 0)
 
 
 def _add(total: Array, part: Array, *starts: Index | int) -> Array:
@@ -64,8 +66,11 @@ def _matmul(axes: str, a: Array, b: Array, inputs: Inputs, scoring: Scoring) -> 
 
 def _score(inputs: Inputs, scoring: Scoring, queries: Piece, keys: Piece) -> tuple[Array, ...]:
     """A tile's q, k and v, its products, and its logits with -inf where they are hidden."""
-    q = queries.real(inputs.q, inputs.mask.query_lengths)
-    k, v = (keys.real(x, inputs.mask.key_lengths) for x in (inputs.k, inputs.v))
+    q = queries.real(inputs.q, stop=inputs.mask.query_lengths)
+    start, stop = inputs.mask.seen_keys() if inputs.mask.has_unseen_keys else (None, None)
+    if (lengths := inputs.mask.query_lengths) is not None:  # the loops skip no one sequence's tiles
+        stop = jnp.where(lengths > 0, inputs.mask.keys if stop is None else stop, 0)
+    k, v = (keys.real(x, start, stop) for x in (inputs.k, inputs.v))
     bias, mask = jax.tree.map(lambda x: keys.of(queries.of(x), 3), (inputs.bias, inputs.mask))
     query, key = queries.positions(2), keys.positions(3)
     visible = mask.visible(query, key) & (query >= queries.own_start) & (key >= keys.own_start)
@@ -99,100 +104,135 @@ def _zeros(inputs: Inputs, *shape: int) -> Array:
     return jnp.zeros_like(inputs.q, sum_dtype(inputs.q), shape)
 
 
-def forward(
-    inputs: Inputs, scoring: Scoring
-) -> tuple[Float[Array, "b h q e"], Float[Array, "b h 2 q"]]:
+def _rounded(x: Array, inputs: Inputs, scoring: Scoring) -> Array:
+    return as_multiplied(x, inputs.q.dtype, scoring.precision)
+
+
+def forward(inputs: Inputs, scoring: Scoring, wants: Wants) -> tuple[Float[Array, "b h _ _"], ...]:
+    """The output; each query's largest logit and the sum of its raw weights; and any remainder."""
     (*lead, length, _), dim_v = inputs.q.shape, inputs.v.shape[3]
 
-    def row(queries: Piece, over_keys: Callable[..., Any], results: tuple[Array, Array]) -> Any:
-        def merge(keys: Piece, state: tuple[Array, ...]) -> tuple[Array, ...]:
-            old_max, total, acc = state
+    def row(queries: Piece, over_keys: Callable[..., Any], results: tuple[Array, ...]) -> Any:
+        def merge(keys: Piece, state: tuple[Any, ...]) -> tuple[Any, ...]:
+            old_max, totals, acc = state
             _, _, v, _, logits = _score(inputs, scoring, queries, keys)
             new_max = jnp.maximum(old_max, logits.max(axis=3, keepdims=True))
             keep, p = (scoring.exp(x - new_max) for x in (old_max, logits))
             acc = keep * acc + _matmul("qk ke qe", p, v, inputs, scoring)
-            return new_max, keep * total + p.sum(axis=3, keepdims=True), acc
+            summed = [p, _rounded(p, inputs, scoring)] if wants.gradients else [p]
+            pairs = zip(totals, summed, strict=True)
+            return new_max, [keep * total + x.sum(axis=3, keepdims=True) for total, x in pairs], acc
 
         column, acc = (_zeros(inputs, *lead, queries.size, width) for width in (1, dim_v))
-        top, total, acc = over_keys(merge, (column + jnp.finfo(acc.dtype).min, column, acc))
-        stats = jnp.concatenate([jnp.where(total == 0, 0, top), total], axis=3).swapaxes(2, 3)
-        out = (acc * reciprocal(total)).astype(inputs.q.dtype)
-        all_out, all_stats = results
-        return _add(all_out, out, queries.start, 0), _add(all_stats, stats, 0, queries.start)
+        totals = [column, column] if wants.gradients else [column]
+        top, totals, acc = over_keys(merge, (column + jnp.finfo(acc.dtype).min, totals, acc))
+        stats = jnp.concatenate([jnp.where(totals[0] == 0, 0, top), totals[0]], 3).swapaxes(2, 3)
+        parts = [out := acc * reciprocal(totals[-1])]
+        if wants.remainder(inputs):
+            parts = [rounded := _rounded(out, inputs, scoring), out - rounded]
+        parts = [x.astype(inputs.q.dtype) for x in parts]
+        wholes, all_stats = results
+        outs = [_add(whole, x, queries.start, 0) for whole, x in zip(wholes, parts, strict=True)]
+        return outs, _add(all_stats, stats, 0, queries.start)
 
     out = jnp.zeros_like(inputs.q, shape=(*lead, length, dim_v))
-    return _sweep(inputs, row, (out, _zeros(inputs, *lead, 2, length)))
+    outs = [out, out] if wants.remainder(inputs) else [out]
+    (out, *remainders), stats = _sweep(inputs, row, (outs, _zeros(inputs, *lead, 2, length)))
+    return out, stats, *remainders
 
 
-def _slopes(
-    inputs: Inputs, d_out: Array, stats: Array, scoring: Scoring, queries: Piece, keys: Piece
+class Known(NamedTuple):
+    """What the backward pass knows of each query in a row of tiles."""
+
+    d_out: Float[Array, "b h q e"]
+    top: Float[Array, "b h q 1"]
+    share: Float[Array, "b h q 1"]
+    d_lse: Float[Array, "b h q 1"]
+    delta: Float[Array, "b h q 1"]
+
+    @classmethod
+    def of(cls, queries: Piece, inputs: Inputs, saved: Saved, scoring: Scoring) -> "Known":
+        d_out = queries.real(saved.d_out, stop=inputs.mask.query_lengths)
+        top, share, d_lse = jnp.split(queries.of(saved.stats, 3).swapaxes(2, 3), 3, axis=3)
+        out = functools.reduce(jnp.add, (queries.of(x).astype(top.dtype) for x in saved.out))
+        products = out * _rounded(d_out.astype(top.dtype), inputs, scoring)
+        # The logsumexp's gradient for each logit is that logit's weight.
+        delta = jnp.where(share == 0, 0, products.sum(axis=3, keepdims=True) - d_lse)
+        return cls(d_out, top, share, d_lse, delta)
+
+
+def _d_logits(
+    inputs: Inputs, row: Known, scoring: Scoring, queries: Piece, keys: Piece
 ) -> tuple[Array, ...]:
-    """A tile's q, k, dO and products, its weights, and the gradient of its logits."""
-    d_rows = queries.real(d_out, inputs.mask.query_lengths)
-    top, share, delta = jnp.split(queries.of(stats, 3).swapaxes(2, 3), 3, axis=3)
+    """A tile's q, k and products, its weights, and the gradient of its logits."""
     q, k, v, products, logits = _score(inputs, scoring, queries, keys)
-    p = scoring.exp(logits - top) * share
-    return q, k, d_rows, products, p, p * (_matmul("qe ke qk", d_rows, v, inputs, scoring) - delta)
-
-
-def with_exact_delta(
-    inputs: Inputs,
-    d_out: Float[Array, "b h q e"],
-    stats: Float[Array, "b h 3 q"],
-    d_lse: Float[Array, "b h 1 q"] | None,
-    scoring: Scoring,
-) -> Float[Array, "b h 3 q"]:
-    """D came from the rounded output, and dQ has its error times whatever all the keys share.
-
-    A query's gradients for its logits must sum to that for its logsumexp. The excess is D's error.
-    """
-
-    def row(queries: Piece, over_keys: Callable[..., Any], sums: Array) -> Array:
-        def add(keys: Piece, sums: Array) -> Array:
-            *_, d_logits = _slopes(inputs, d_out, stats, scoring, queries, keys)
-            return _add(sums, d_logits.sum(axis=3)[:, :, None], 0, queries.start)
-
-        return over_keys(add, sums)
-
-    sums = _sweep(inputs, row, _zeros(inputs, *stats.shape[:2], 1, stats.shape[3]))
-    top, share, delta = jnp.split(stats, 3, axis=2)
-    return jnp.concatenate([top, share, delta + (sums if d_lse is None else sums - d_lse)], axis=2)
-
-
-def _towards_queries(ds: Array, k: Array, inputs: Inputs, scoring: Scoring) -> Array:
-    """dS K. What the keys share cancels only while a row of dS sums to 0, which rounding spoils."""
-    parts = [ds]
-    if k.dtype == jnp.bfloat16:  # XLA may drop a cast there and back, but not reduce_precision
-        rounded = lax.reduce_precision(ds, exponent_bits=8, mantissa_bits=7)
-        parts = [rounded, ds - rounded]
-    return functools.reduce(jnp.add, (_matmul("qk kd qd", x, k, inputs, scoring) for x in parts))
+    p = scoring.exp(logits - row.top) * row.share
+    return q, k, products, p, p * (_matmul("qe ke qk", row.d_out, v, inputs, scoring) - row.delta)
 
 
 def backward(
-    inputs: Inputs,
-    d_out: Float[Array, "b h q e"],
-    stats: Float[Array, "b h 3 q"],
-    scoring: Scoring,
-    wanted: tuple[str, ...] = ("q", "k", "v"),
-) -> tuple[Array, ...]:
-    """The gradients of the `wanted` inputs, of q, k, v and bias."""
+    inputs: Inputs, saved: Saved, scoring: Scoring, is_share: bool
+) -> tuple[Float[Array, "b _ _ _"], ...]:
+    """dQ, dK and dV.
 
-    def row(queries: Piece, over_keys: Callable[..., Any], totals: dict[str, Array]) -> Any:
-        def add(keys: Piece, totals: dict[str, Array]) -> dict[str, Array]:
-            tile = _slopes(inputs, d_out, stats, scoring, queries, keys)
-            q, k, d_rows, products, p, d_logits = tile
-            ds = scoring.through_cap(d_logits, products)
-            parts: dict[str, tuple[Any, ...]] = {
-                "q": (_towards_queries(ds, k, inputs, scoring) * scoring.scale, queries.start, 0),
-                "k": (_matmul("qk qd kd", ds, q, inputs, scoring) * scoring.scale, keys.start, 0),
-                "v": (_matmul("qk qe ke", p, d_rows, inputs, scoring), keys.start, 0),
-            }
-            if "bias" in totals:
-                shared = tuple(axis for axis, n in enumerate(totals["bias"].shape) if n == 1)
-                parts["bias"] = d_logits.sum(shared, keepdims=True), queries.start, keys.start
-            return {name: _add(total, *parts[name]) for name, total in totals.items()}
+    If these are only a share of the keys, dQ cannot be centred yet. It then stays unrounded, and
+    `centring`'s mean keys and sums come after dV.
+    """
+    lead, count = inputs.q.shape[:2], 2 + centring.count_unrounded(scoring)
+    matmul = functools.partial(_matmul, inputs=inputs, scoring=scoring)
 
-        return over_keys(add, totals)
+    def row(queries: Piece, over_keys: Callable[..., Any], totals: tuple[Array, ...]) -> Any:
+        known = Known.of(queries, inputs, saved, scoring)
 
-    totals = _sweep(inputs, row, {n: _zeros(inputs, *getattr(inputs, n).shape) for n in wanted})
-    return tuple(totals[name].astype(getattr(inputs, name).dtype) for name in wanted)
+        def add(keys: Piece, state: tuple[Array, ...]) -> tuple[Array, ...]:
+            dq, dk, dv, mean_key, *sums = state
+            q, k, products, p, d_logits = _d_logits(inputs, known, scoring, queries, keys)
+            weights, ds, unrounded = centring.through_cap(p, d_logits, products, scoring)
+            weights, ds = (_rounded(x, inputs, scoring) for x in (weights, ds))
+            terms = weights, ds, *unrounded
+            return (
+                dq + matmul("qk kd qd", ds, k),
+                _add(dk, matmul("qk qd kd", ds, q) * scoring.scale, keys.start, 0),
+                _add(dv, matmul("qk qe ke", p, known.d_out), keys.start, 0),
+                mean_key + matmul("qk kd qd", weights, k),
+                *(x + term.sum(axis=3, keepdims=True) for x, term in zip(sums, terms, strict=True)),
+            )
+
+        all_dq, dk, dv, *of_a_share = totals
+        column, rows = (_zeros(inputs, *lead, queries.size, n) for n in (1, inputs.q.shape[3]))
+        dq, dk, dv, mean_key, *sums = over_keys(add, (rows, dk, dv, rows, *[column] * count))
+        if is_share:
+            mean_keys, all_sums = of_a_share
+            of_a_share = [
+                _add(mean_keys, mean_key, queries.start, 0),
+                _add(all_sums, jnp.concatenate(sums, axis=3).swapaxes(2, 3), 0, queries.start),
+            ]
+        else:
+            dq -= centring.excess(sums, known.d_lse, scoring) * mean_key
+        dq = (dq * scoring.scale).astype(all_dq.dtype)
+        return _add(all_dq, dq, queries.start, 0), dk, dv, *of_a_share
+
+    dq, dk, dv = (_zeros(inputs, *x.shape) for x in (inputs.q, inputs.k, inputs.v))
+    totals: tuple[Array, ...]
+    if is_share:
+        totals = dq, dk, dv, dq, _zeros(inputs, *lead, count, inputs.q.shape[2])
+    else:
+        totals = dq.astype(inputs.q.dtype), dk, dv
+    dq, dk, dv, *of_a_share = _sweep(inputs, row, totals)
+    return dq, dk.astype(inputs.k.dtype), dv.astype(inputs.v.dtype), *of_a_share
+
+
+def bias_gradient(inputs: Inputs, saved: Saved, scoring: Scoring) -> Float[Array, "#b #h #q #k"]:
+    assert inputs.bias is not None
+    shared = tuple(axis for axis, n in enumerate(inputs.bias.shape) if n == 1)
+
+    def row(queries: Piece, over_keys: Callable[..., Any], total: Array) -> Array:
+        known = Known.of(queries, inputs, saved, scoring)
+
+        def add(keys: Piece, total: Array) -> Array:
+            *_, d_logits = _d_logits(inputs, known, scoring, queries, keys)
+            return _add(total, d_logits.sum(shared, keepdims=True), queries.start, keys.start)
+
+        return over_keys(add, total)
+
+    return _sweep(inputs, row, _zeros(inputs, *inputs.bias.shape)).astype(inputs.bias.dtype)

@@ -107,6 +107,22 @@ def test_it_is_no_default_where_xla_may_shard_the_call(devices, calls, monkeypat
     assert len(made) == calls
 
 
+@pytest.mark.skipif(ON_A_GPU, reason="watches the stand-in")
+@pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit, jax.checkpoint, jax.vmap])
+def test_it_is_no_default_for_gradients(wrap, monkeypatch):
+    """This stand-in's results are NaN, so any that are used show."""
+    monkeypatch.setattr(jax, "device_count", lambda: 1)
+    monkeypatch.setattr(cudnn, "_call", lambda _, __, q, k, v: q * jnp.nan)
+    assert jnp.isnan(wrap(flashlib.attention)(*qkv())).all()
+    assert_as_the_loops(wrap, *qkv(), implementation=None)
+
+
+def test_nan_in_the_keys_past_the_last_query_is_ignored():
+    q, k, v = qkv(33, 300)
+    k, v = (x.at[:, 33:].set(jnp.nan) for x in (k, v))
+    assert_as_the_loops(lambda fn: fn, q, k, v, **CAUSAL)
+
+
 def test_a_traced_scale_is_served_when_it_is_asked_for():
     def learnt(fn):
         return lambda q, k, v, scale: fn(q, k, v, scale=scale)
@@ -125,12 +141,14 @@ def test_it_is_no_default_where_it_would_be_too_coarse(precision, scale, monkeyp
 
 
 @pytest.mark.skipif(not ON_A_GPU, reason="needs a GPU")
-def test_it_is_the_default_and_training_runs_one_forward_pass():
+@pytest.mark.parametrize(("implementation", "counts"), [(None, [1, 0]), ("cudnn", [1, 2])])
+def test_how_often_it_runs_without_gradients_and_with(implementation, counts):
     def loss(*arrays):
-        return flashlib.attention(*arrays).astype(jnp.float32).sum()
+        return flashlib.attention(*arrays, implementation=implementation).astype(jnp.float32).sum()
 
-    program = jax.jit(jax.value_and_grad(loss, (0, 1, 2))).lower(*qkv()).compile().as_text()
-    assert program.count('custom_call_target="__cudnn') == 2
+    steps = loss, jax.value_and_grad(loss, (0, 1, 2))
+    programs = [jax.jit(step).lower(*qkv()).compile().as_text() for step in steps]
+    assert [text.count('custom_call_target="__cudnn') for text in programs] == counts
 
 
 @pytest.mark.skipif(not ON_A_GPU, reason="needs a GPU")

@@ -39,7 +39,7 @@ CASES = {
 @pytest.mark.usefixtures("small_chip")
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name):
-    step, arguments = CASES[name].program("pallas")
+    step, arguments = CASES[name].program("pallas", gradients=False)
     assert "attention_decode" in str(jax.make_jaxpr(step)(*arguments))
     CASES[name].check("pallas")
 

@@ -89,6 +89,7 @@ def test_on_chips_that_are_not_there():
     ("spec", "is_mapped"),
     [(P("x"), False), (P(None, None, "x"), False), (P("x", None, "y"), False), (P("x"), True)],
 )
+@jax.default_matmul_precision("highest")  # or the TPU's branch would count on its rounding
 def test_what_a_tpu_would_run_is_right_and_gathers_nothing(spec, is_mapped, monkeypatch):
     """XLA splits a program in the same way for any platform, so CPUs take the TPU's branch."""
     (q, k, v, _), _ = Case(600, 600, batch=2, heads=2, group=2).arrays()

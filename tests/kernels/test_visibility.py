@@ -44,7 +44,8 @@ def test_packed_documents_are_skipped_even_with_padding_numbered_zero():
 
 
 def test_a_window_becomes_two_staircases():
-    kinds = kinds_of_block(Mask(8192, 8192, (-1023, 0)), Plan(1024, 1024, 2048, 256, 1024, 0, 1))
+    plan = Plan(1024, 1024, 2048, 256, 1024, ahead=0, heads=1, sums_on_the_mxu=False)
+    kinds = kinds_of_block(Mask(8192, 8192, (-1023, 0)), plan)
     assert (kinds.clear, kinds.tail, sorted(kinds.edges)) == ([], [], [-1024, 0])
     for tiles in kinds.edges.values():
         steps = [len(tile.keys) * len(tile.queries) // 256**2 for tile in tiles]

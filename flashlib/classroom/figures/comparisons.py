@@ -219,8 +219,8 @@ def _comparable(rows: Sequence[Row]) -> list[list[Row]]:
     """The compiler's times and the trace's share neither a panel nor a median."""
     groups = []
     for group in _by_chip_and_pass(rows):
-        traced = [row for row in group if row.reading.is_traced]
-        others = [row for row in group if not row.reading.is_traced]
+        traced = [row for row in group if row.reading.time and row.reading.time.is_traced]
+        others = [row for row in group if row not in traced]
         groups += [others, traced] if mixes_sources(group) else [group]
     return [group for group in groups if group]
 

@@ -34,7 +34,7 @@ def print_comparison(
         if device:
             rows = _measure_in_turn(workloads, chip, file, fresh=fresh, using=using)
         else:
-            # In one call, so that the times at all lengths have one source.
+            # In one call, so that a pass's times at all lengths have one source.
             rows = measure.compare(workloads, chip=chip, fresh=fresh, using=using)
             for workload in workloads:
                 console.print(comparison_table([r for r in rows if r.workload == workload]), "")

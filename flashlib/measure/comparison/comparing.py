@@ -81,7 +81,7 @@ def compare(
     use_device: bool = True,
     using: Source = None,
 ) -> list[Row]:
-    """Every version on every workload, with all estimated times from one source.
+    """Every version on every workload, with each pass's estimated times from one source.
 
     Estimates come from the recorded table, where it has them, unless `fresh`.
     """
@@ -96,15 +96,27 @@ def compare(
 
 
 def with_one_source(rows: list[Row]) -> list[Row]:
-    """Where estimated times are from both sources, take all from the trace. Nothing runs again."""
+    """Where a pass has estimated times from both sources, take all of those from the trace.
+
+    What the compiler said of their memory stands. Nothing runs again.
+    """
+    is_mixed = {
+        gradients: mixes_sources([row for row in rows if row.workload.gradients == gradients])
+        for gradients in (False, True)
+    }
 
     def traced(row: Row) -> Row:
-        if not (time := _estimated_time(row)) or time.is_traced:
+        time = _estimated_time(row)
+        if not (is_mixed[row.workload.gradients] and time) or time.is_traced:
             return row
-        chip = row.reading.device
-        return price_version(row.version, row.workload, chip=chip, use_device=False, using="trace")
+        time = _traced_time(row.version, row.workload, row.reading.device)
+        return dataclasses.replace(row, reading=dataclasses.replace(row.reading, time=time))
 
-    return [traced(row) for row in counted(rows, "tracing")] if mixes_sources(rows) else rows
+    return [traced(row) for row in counted(rows, "tracing")] if any(is_mixed.values()) else rows
+
+
+def _traced_time(name: str, workload: Workload, chip: str) -> Quantity | None:
+    return price_version(name, workload, chip=chip, use_device=False, using="trace").reading.time
 
 
 def from_one_source(price_all: Callable[[Source], Priced]) -> Priced:

@@ -17,9 +17,11 @@ from typing import Any
 
 import jax
 
+from flashlib.kernels.partitioning import CHOICE
 from flashlib.measure.compiler.describing import describe
 from flashlib.measure.compiler.fingerprint import fingerprint
 from flashlib.measure.compiler.report import Report
+from flashlib.measure.jaxprs.equations import equations
 from flashlib.measure.jaxprs.lowering import LoweringError, lower
 from flashlib.measure.reading import Failure
 from flashlib.measure.request import Request
@@ -122,6 +124,8 @@ def log(request: Request, in_detail: bool, answer: Lookup) -> None:
         "program": stored.program,
         "about": describe(request),
         "is_recorded": stored.stack is not None,
+        # The library's kernels may change, and are then priced from their traces.
+        "needs_no_row": stored.jaxpr is not None and _calls_attention(stored.jaxpr),
     }
     if answer.is_compiled_now:
         brief = dataclasses.replace(answer.report, operations=(), activity=None)
@@ -129,6 +133,10 @@ def log(request: Request, in_detail: bool, answer: Lookup) -> None:
         entry |= {"stack": stack, "report": (answer.report if in_detail else brief).to_json()}
     with Path(os.environ[LOG_VARIABLE]).open("a", encoding="utf-8") as file:
         print(json.dumps(entry), file=file)
+
+
+def _calls_attention(jaxpr: Any) -> bool:
+    return any(equation.primitive is CHOICE for equation in equations(jaxpr))
 
 
 @functools.cache

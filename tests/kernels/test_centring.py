@@ -1,0 +1,191 @@
+"""bf16 gradients where the keys or values have much in common, or one key takes the weight."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import flashlib
+from flashlib.kernels import back_ends, blocks, step, xla
+from flashlib.kernels.dtypes import to_bfloat16
+from flashlib.ring import ring
+from tests import reference
+from tests.cases import Case
+
+pytestmark = pytest.mark.usefixtures("strict_jax")
+both = pytest.mark.parametrize("implementation", ["xla", "pallas"])
+CAUSAL = {"is_causal": True}
+# Of the largest true value. Gaussian inputs come to a third of this, as does jax.nn at its best.
+ALLOWED = 0.012
+
+
+def positions(k):
+    return np.arange(k.shape[1])[:, None, None]
+
+
+def on_one_axis(q, k, v, added):
+    """The queries ignore that axis, so the weights stay spread however large it is."""
+    q[..., 0], k[..., :1] = 0, k[..., :1] + added
+    return q, k, v
+
+
+def by_document(q, k, v, rng):
+    ids = np.arange(k.shape[1]) // 300
+    return q, k + 40 * rng.normal(size=(ids[-1] + 1, 1, k.shape[3]))[ids], v
+
+
+def with_a_favourite(q, k, v, rng):
+    direction = rng.normal(size=q.shape[3]) * (64 / q.shape[3]) ** 0.25
+    k[:, 0], v[:, 0] = 1.5 * direction, 4 * v[:, 0]
+    return q / 2 + direction, k, v
+
+
+KINDS = {
+    "ordinary": lambda q, k, v, _: (q, k, v),
+    "32 added to K and V": lambda q, k, v, _: (q, k + 32, v + 32),
+    "200 added to K": lambda q, k, v, _: (q, k + 200, v),
+    "a shift for each document": by_document,
+    "one key takes the weight": with_a_favourite,
+    "keys that drift": lambda q, k, v, _: on_one_axis(q, k, v, positions(k) * 60 / k.shape[1]),
+    "one huge entry": lambda q, k, v, _: on_one_axis(q, k, v + 8, 10_000),
+    "two kinds in turn": lambda q, k, v, _: (q, k + np.where(positions(k) % 2, 50, -50), v - 20),
+}
+
+
+@dataclasses.dataclass
+class Hard(Case):
+    dtype: str = "bfloat16"
+    kind: str = "ordinary"
+    d_lse: float = 0  # its size. A large one would outweigh the rest of dQ
+
+    def arrays(self):
+        (*qkv, bias), (d_out, d_lse) = super().arrays()
+        qkv = KINDS[self.kind](*reference.as_float64(*qkv), np.random.default_rng(2))
+        exact = (jnp.asarray(x, "bfloat16").astype(self.dtype) for x in qkv)
+        return (*exact, bias), (d_out, self.d_lse * d_lse)
+
+    def check(self, attend):
+        (*qkv, bias), (d_out, d_lse) = self.arrays()
+        options = self.options | ({"return_residual": True} if self.d_lse else {})
+        arrays = jax.tree.leaves([self.with_nan(*qkv), bias])
+
+        @jax.jit
+        def gradients(*arrays):
+            _, pullback = jax.vjp(functools.partial(attend, **options), *arrays)
+            return pullback((d_out, d_lse) if self.d_lse else d_out)
+
+        pairs = zip(reference.as_float64(*gradients(*arrays)), self.expected()[2:], strict=True)
+        errors = [np.abs(got - wanted).max() / np.abs(wanted).max() for got, wanted in pairs]
+        assert np.max(errors) < ALLOWED, f"the gradients are off by {np.round(errors, 3)}"
+
+
+def back_end(implementation):
+    return functools.partial(flashlib.attention, implementation=implementation)
+
+
+@both
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        *((kind, CAUSAL) for kind in KINDS),
+        ("a shift for each document", CAUSAL | {"segment_ids": np.arange(1024)[None] // 300}),
+        ("keys that drift", {"local_window_size": (63, 0)}),
+    ],
+)
+def test_each_kind(kind, options, implementation):
+    Hard(1024, 1024, dim=64, kind=kind, options=options).check(back_end(implementation))
+
+
+def drawn(seed):
+    """Several blocks and chunks on the small chip, with any of the options."""
+    rng = np.random.default_rng(seed)
+
+    def one_of(*choices):
+        return choices[rng.integers(len(choices))]
+
+    keys, batch = int(rng.integers(200, 900)), one_of(1, 2)
+    queries, kind = one_of(keys, keys, 5, 150), list(KINDS)[1 + seed % (len(KINDS) - 1)]
+    ids = np.tile(np.arange(keys) // 300, (batch, 1))
+    options = {
+        "is_causal": True,
+        "mask": rng.random((queries, keys)) < 0.7,
+        "key_value_seq_lengths": rng.integers(keys // 2, keys, batch),
+        "query_seq_lengths": rng.integers(queries // 2 + 1, queries + 1, batch),
+        "local_window_size": (int(rng.integers(keys // 2, keys)), 7),
+        "segment_ids": (ids[:, -queries:], ids),
+        "logit_softcap": one_of(30, 200),
+    }
+    return Hard(
+        queries,
+        keys,
+        batch,
+        group=one_of(1, 3),
+        dim=one_of(20, 64, 128),
+        bias_shape=one_of(None, None, (queries, keys), (keys,)),
+        options={n: x for n, x in options.items() if rng.random() < 0.35}
+        | {"query_offset": keys - queries},
+        kind=kind,
+        d_lse=one_of(0, 0.001, 1),
+    )
+
+
+@pytest.mark.usefixtures("small_chip")
+@pytest.mark.parametrize("seed", range(14))
+def test_any_kind_with_any_options(seed):
+    for implementation in ("xla", "pallas"):
+        drawn(seed).check(back_end(implementation))
+
+
+@both
+@pytest.mark.parametrize("kind", ["32 added to K and V", "one huge entry"])
+def test_a_cap_a_bias_shared_heads_and_the_logsumexp_together(kind, implementation):
+    options = CAUSAL | {"logit_softcap": 30}
+    case = Hard(300, 300, group=2, bias_shape=(300, 300), options=options, kind=kind, d_lse=1e-4)
+    case.check(back_end(implementation))
+
+
+@both
+@pytest.mark.parametrize("kind", list(KINDS)[:5])
+def test_a_ring(kind, implementation, monkeypatch, fresh_traces):
+    mesh, spec = jax.sharding.Mesh(jax.devices()[:4], "chip"), jax.P(None, "chip")
+
+    def by_the_kernels(*qkv, is_causal):
+        """The interpreter needs check_vma off."""
+        each = functools.partial(ring, axis_name="chip", is_causal=is_causal)
+        return jax.shard_map(each, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)(*qkv)
+
+    attend = functools.partial(flashlib.ring_attention, mesh=mesh, axis_name="chip")
+    if implementation == "pallas":
+        monkeypatch.setitem(back_ends.BACK_ENDS, None, back_ends.BACK_ENDS["pallas"])
+        monkeypatch.setattr(xla, "backward", lambda *_, **__: pytest.fail("the loops were taken"))
+        attend = by_the_kernels
+    Hard(512, 512, group=2, dim=64, kind=kind, options=CAUSAL).check(attend)
+
+
+@pytest.mark.parametrize("kind", ["32 added to K and V", "one key takes the weight"])
+def test_float32_as_a_tpu_multiplies_it(kind, monkeypatch, fresh_traces):
+    """In one pass, the MXU rounds each operand to bf16."""
+    matmul, rounded = blocks.matmul, step.Step.rounded
+
+    def in_one_pass(a, b, *rest):
+        a, b = (x._replace(values=to_bfloat16(x.values)) for x in (a, b))
+        return matmul(a, b, *rest)
+
+    def as_compiled(self, x):
+        is_narrowed = rounded(dataclasses.replace(self, interpret=False), x).dtype == jnp.bfloat16
+        return to_bfloat16(x) if is_narrowed else x
+
+    monkeypatch.setattr(blocks, "matmul", in_one_pass)
+    monkeypatch.setattr(step.Step, "rounded", as_compiled)
+    Hard(300, 300, dim=64, dtype="float32", kind=kind, options=CAUSAL).check(back_end("pallas"))
+
+
+@both
+def test_the_logsumexp_is_as_exact_under_differentiation(implementation):
+    (q, k, v, _), _ = Hard(40, 40, options=CAUSAL).arrays()
+    attend = functools.partial(back_end(implementation), is_causal=True, return_residual=True)
+    (_, lse), _ = jax.vjp(attend, q, k, v)
+    np.testing.assert_allclose(lse, Hard(40, 40, options=CAUSAL).expected()[1], atol=1e-5)
