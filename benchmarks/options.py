@@ -1,6 +1,6 @@
 """What lengths, masks and the public layout cost `flashlib.attention`: measured on a TPU.
 
-    python -m benchmarks.options [--chip v5e]     # anywhere else, estimated
+    python -m benchmarks.options [--chip v5e] [--using trace]     # anywhere else, estimated
 
 Each call is bf16 with 8 heads of 128, and has heads first unless it says otherwise.
 """
@@ -37,8 +37,9 @@ def cells(reading: measure.Reading) -> list[object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--chip", choices=measure.CHIPS, default="v5e")
-    chip, rows = parser.parse_args().chip, []
-    price = functools.partial(measure.price, chip=chip, using="compiler")
+    parser.add_argument("--using", choices=["compiler", "trace"], default="compiler")
+    how, rows = parser.parse_args(), []
+    price = functools.partial(measure.price, chip=how.chip, using=how.using)
     for name, length, options in CALLS:
         forward = functools.partial(flashlib.attention, **options)
         x = measure.shaped(1, length, 8, 128)

@@ -6,11 +6,13 @@
 Everyone gets bf16 with heads first, so nobody pays for a transpose. The peers also get 96 MiB of
 VMEM and their best block sizes; flashlib gets its defaults. Each race is run against the fastest
 peer on record in peers.toml. --search tries every setting that is listed there instead.
-Estimates are the compiler's alone: the trace's are too rough to show a lead.
+Estimates are the compiler's alone: the trace's are too rough to show a lead. --alone prices only
+flashlib, by its trace, and needs neither tokamax nor the compiler.
 """
 
 import argparse
 import functools
+import itertools
 import statistics
 import tomllib
 from collections.abc import Callable
@@ -26,6 +28,7 @@ import flashlib
 from flashlib import measure
 from flashlib.classroom import Table
 from flashlib.measure.comparison.versions import jax_kernel, sequence_first, with_gradients
+from flashlib.measure.estimating import Source
 
 RECORD = tomllib.loads(Path(__file__).with_name("peers.toml").read_text(encoding="utf-8"))
 PEER_VMEM_MIB = 96
@@ -63,12 +66,14 @@ def tokamax(
 PEERS: dict[str, Callable[..., Array]] = {f.__name__: f for f in (jax_flash, jax_splash, tokamax)}
 
 
-def price(fn: Any, job: dict[str, Any], chip: str, gradients: bool, **how: Any) -> measure.Reading:
+def price(
+    fn: Any, job: dict[str, Any], chip: str, gradients: bool, using: Source = "compiler", **how: Any
+) -> measure.Reading:
     heads = [job["heads"], job["key_heads"], job["key_heads"], job["heads"]][: 3 + gradients]
     arrays = [measure.shaped(job["batch"], n, job["length"], job["dim"]) for n in heads]
     forward = functools.partial(fn, is_causal=job["is_causal"])
     program = functools.partial(with_gradients, forward) if gradients else forward
-    return measure.price(program, *arrays, chip=chip, using="compiler", **how)
+    return measure.price(program, *arrays, chip=chip, using=using, **how)
 
 
 def best_peer(
@@ -87,18 +92,32 @@ def best_peer(
     return min(times.items(), key=lambda entry: entry[1].value)
 
 
+def alone(names: list[str], chips: list[str]) -> Table:
+    fn = functools.partial(sequence_first, flashlib.attention)
+    rows = []
+    for chip, name in itertools.product(chips, names):
+        job = RECORD["workloads"][name]
+        readings = [price(fn, job, chip, gradients, using="trace") for gradients in (False, True)]
+        rows.append([readings[0].device, name, *(reading.time for reading in readings)])
+    return Table(["chip", "workload", "forward", "with gradients"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--chip", nargs="+", choices=measure.CHIPS, default=[*measure.CHIPS])
     parser.add_argument("--workload", nargs="+", choices=RECORD["workloads"])
     parser.add_argument("--search", action="store_true")
+    parser.add_argument("--alone", action="store_true")
     options = parser.parse_args()
     if (device := measure.accelerator()) and device.platform == "tpu":
         twins = [c.name for c in measure.CHIPS.values() if c.device_kind == device.device_kind]
         options.chip = twins or options.chip[:1]
+    names = options.workload or [*RECORD["workloads"]]
+    if options.alone:
+        return print(alone(names, options.chip))
     rows, speed_ups = [], []
     for chip in options.chip:
-        for name in options.workload or RECORD["workloads"]:
+        for name in names:
             job = RECORD["workloads"][name]
             for gradients, which in enumerate(("forward", "with gradients")):
                 entrants = [*RECORD["settings"]] if options.search else [job[chip][gradients]]

@@ -1,4 +1,4 @@
-"""Each chip's memory in `flashlib.ring_attention`, as compiled for v5e chips.
+"""Each chip's memory in `flashlib.ring_attention`, on v5e chips: compiled, or else from the trace.
 
 python -m benchmarks.ring
 """
@@ -27,7 +27,7 @@ def main() -> None:
     rows = []
     for length, chips in CALLS:
         arrays = [measure.shaped(1, length, 8, 128)] * 4
-        reading = measure.estimate(training, *arrays, chips=chips, using="compiler")
+        reading = measure.estimate(training, *arrays, chips=chips)
         rows.append([f"{length:,}", chips, reading.footprint or reading])
     print(Table(["tokens", "chips", "footprint"], rows, "Causal, with gradients, 8 heads of 128."))
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from flashlib.ring_api import ring_attention
 
 __all__ = ["CheckFailed", "attention", "check", "hint", "keep_going", "ring_attention", "start"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _HOMES = {"attention": "api", "ring_attention": "ring_api", "start": "host.starting"}
 
 system.keep_libtpu_offline()

@@ -31,9 +31,8 @@ def anchored(*arrays):
     return answers.edited("anchored_attention")(*arrays, 4, 50.0, 1024)
 
 
-def traced_scale(*arrays):
-    attend = partial(flashlib.attention, implementation="pallas")
-    return with_gradients(lambda scale, *qkv: attend(*qkv, scale=scale), *arrays)
+def traced_scale(scale, *qkv):
+    return flashlib.attention(*qkv, scale=scale)
 
 
 HEADS, POOL, CACHE = shaped(4, 16384, 128), shaped(256, 2048, 128), shaped(2, 8192, 8, 128)
@@ -45,8 +44,10 @@ CALLS = [  # the name on the page, how many kernels, the function and its argume
     ("alibi_attention", 3, alibi, [HEADS, HEADS, HEADS, shaped(4, dtype="float32"), CAUSAL]),
     ("paged_decode", 1, paged_decode, [shaped(64, 4, 128), POOL, POOL, TABLE, FILLS]),
     ("anchored_attention", 1, anchored, [*[HEADS] * 3, np.int32([512, 512, 1000, 8000])]),
-    ("attention", 2, traced_scale, [SCALE, CACHE, CACHE, CACHE]),
-    ("attention", 2, traced_scale, [SCALE, shaped(2, 1, 8, 128), CACHE, CACHE]),
+    ("attention", 2, partial(with_gradients, flashlib.attention), [CACHE] * 3),
+    ("attention", 2, partial(with_gradients, traced_scale), [SCALE, CACHE, CACHE, CACHE]),
+    ("attention", 1, traced_scale, [SCALE, shaped(2, 1, 8, 128), CACHE, CACHE]),
+    ("attention", 1, partial(flashlib.attention, is_causal=True, query_offset=-1), [CACHE] * 3),
 ]
 each = pytest.mark.parametrize(
     ("kernels", "fn", "arrays"), [pytest.param(*call, id=name) for name, *call in CALLS]

@@ -149,10 +149,11 @@ def backward(
         return b, g * group + member, block, chunk
 
     def locate_stats(
-        b: Index, g: Index, chunk: Index, member: Index, block: Index, _: Any
+        b: Index, g: Index, chunk: Index, member: Index, block: Index, t: Any
     ) -> tuple:
         # The last chunk needs dL to finish dQ, whether or not the block meets it.
-        return b, g * group + member, block, chunk
+        b, head, met, _ = locate(b, g, chunk, member, block, t)
+        return b, head, jnp.where(chunk == chunks - 1, block, met), chunk
 
     def locate_dq(b: Index, g: Index, chunk: Index, member: Index, block: Index, _: Any) -> tuple:
         # An output is written when its index moves on, so stand still until the last chunk.

@@ -40,7 +40,10 @@ def run_pass(
     on_a_tpu = functools.partial(unless_partitioned, pallas(interpret=False), split)
     # The interpreter fails shard_map's check_vma, and the slower one can deadlock there.
     can_interpret = not jax.typeof(inputs.q).manual_axis_type.varying
-    interprets = back_end.elsewhere == "interpreter" and can_interpret
+    # Tracing a kernel takes a second, which is wasted on a mesh of TPUs.
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    is_for_tpus = device is not None and device.platform == "tpu"
+    interprets = back_end.elsewhere == "interpreter" and can_interpret and not is_for_tpus
     elsewhere = pallas(interpret=True) if interprets else loops
     # The platform being lowered for decides, so a laptop can compile the real kernel.
     return jax.lax.platform_dependent(inputs, *others, tpu=on_a_tpu, default=elsewhere)

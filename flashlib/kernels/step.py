@@ -72,9 +72,11 @@ class Step:
         if not self.plan.sums_on_the_mxu:
             sums = sublane_sums(weights.astype(jnp.float32))
             return jnp.concatenate([sums, self.matmul(x, operand, f"{axes}q")])
-        rows = self.plan.sum_rows
-        constant = jnp.full((rows, len(weights)), 1 / rows, x.values.dtype)
-        taller = Matrix(jnp.concatenate([constant, x.as_(f"{axes}k")]), f"{axes}k")
+        # The rows share out the keys: in one long sum, a weight of 1 would swallow tiny ones.
+        shape = self.plan.sum_rows, len(weights)
+        row, key = (jax.lax.broadcasted_iota(jnp.int32, shape, axis) for axis in range(2))
+        ones = (row == key & (shape[0] - 1)).astype(jnp.float32).astype(x.values.dtype)
+        taller = Matrix(jnp.concatenate([ones, x.as_(f"{axes}k")]), f"{axes}k")
         return self.matmul(taller, operand, f"{axes}q")
 
     def sum_and_product(self, ref: Ref) -> tuple[Float[Array, "1 q"], Float[Array, "dim q"]]:

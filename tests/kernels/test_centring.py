@@ -37,8 +37,9 @@ def by_document(q, k, v, rng):
     return q, k + 40 * rng.normal(size=(ids[-1] + 1, 1, k.shape[3]))[ids], v
 
 
-def with_a_favourite(q, k, v, rng):
-    direction = rng.normal(size=q.shape[3]) * (64 / q.shape[3]) ** 0.25
+def with_a_favourite(q, k, v, rng, score=12):
+    direction = rng.normal(size=q.shape[3])
+    direction *= (score * q.shape[3] ** 0.5 / 1.5) ** 0.5 / np.linalg.norm(direction)
     k[:, 0], v[:, 0] = 1.5 * direction, 4 * v[:, 0]
     return q / 2 + direction, k, v
 
@@ -67,7 +68,7 @@ class Hard(Case):
         exact = (jnp.asarray(x, "bfloat16").astype(self.dtype) for x in qkv)
         return (*exact, bias), (d_out, self.d_lse * d_lse)
 
-    def check(self, attend):
+    def check(self, attend, allowed=ALLOWED):
         (*qkv, bias), (d_out, d_lse) = self.arrays()
         options = self.options | ({"return_residual": True} if self.d_lse else {})
         arrays = jax.tree.leaves([self.with_nan(*qkv), bias])
@@ -79,7 +80,7 @@ class Hard(Case):
 
         pairs = zip(reference.as_float64(*gradients(*arrays)), self.expected()[2:], strict=True)
         errors = [np.abs(got - wanted).max() / np.abs(wanted).max() for got, wanted in pairs]
-        assert np.max(errors) < ALLOWED, f"the gradients are off by {np.round(errors, 3)}"
+        assert np.max(errors) < allowed, f"the gradients are off by {np.round(errors, 3)}"
 
 
 def back_end(implementation):
@@ -97,6 +98,13 @@ def back_end(implementation):
 )
 def test_each_kind(kind, options, implementation):
     Hard(1024, 1024, dim=64, kind=kind, options=options).check(back_end(implementation))
+
+
+@both
+def test_a_favourite_key_that_leaves_the_others_a_ten_thousandth(implementation, monkeypatch):
+    """Each of the others then weighs about as much as float32 rounds off a sum of 1."""
+    monkeypatch.setitem(KINDS, "sharp", functools.partial(with_a_favourite, score=17))
+    Hard(640, 640, dim=128, kind="sharp", options=CAUSAL).check(back_end(implementation), 0.02)
 
 
 def drawn(seed):

@@ -121,7 +121,8 @@ class TestAnyDefaultPrecision:
 def test_temporaries_are_small_with_heads_first(dim):
     forward, both = (Workload(4000, heads=64, dim=dim, gradients=g) for g in (False, True))
     assert price(forward, is_causal=True).temporaries.value < 3 * forward.array_bytes / 10
-    assert price(both, is_causal=True).temporaries.value <= 3 * both.array_bytes
+    # One of the four is the output's remainder.
+    assert price(both, is_causal=True).temporaries.value <= 4 * both.array_bytes
 
 
 @pytest.mark.parametrize("dim", [64, 128])

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import nbformat
 import pytest
 
+import flashlib
 from flashlib import measure
 from flashlib.host import stack
 from flashlib.measure.compiler import recorded, worker
@@ -65,6 +66,18 @@ def test_each_way_of_losing_a_figure_is_a_fault():
         (rest, "no longer priced: add(block=(8, 128))"),
     ]:
         assert words in record.faults("released", changed)[0]
+
+
+@on_the_reference_stack
+def test_only_a_program_that_calls_the_library_may_lack_a_row(monkeypatch):
+    def script(_):
+        x = measure.shaped(1, 136, 1, 8)
+        return [measure.estimate(fn, x, x, x) for fn in (flashlib.attention, jnp.clip)]
+
+    monkeypatch.setenv("FLASHLIB_COMPILER", "off")
+    monkeypatch.setitem(record.SCRIPTS, "new", script)
+    (fault,) = record.faults("new", record.run_script("new"))
+    assert fault.startswith("no recorded figure: clip")
 
 
 def test_a_lesson_whose_output_is_ignored_still_fails_without_its_figures(tmp_path):

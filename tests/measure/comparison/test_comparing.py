@@ -8,17 +8,20 @@ from jax.experimental.pallas import tpu as pltpu
 from flashlib import measure
 from flashlib.measure import Failure, Quantity, Reading, Row, Workload, published
 from flashlib.measure.comparison.comparing import sweep
-from flashlib.measure.comparison.versions import VERSIONS
+from flashlib.measure.comparison.versions import COMPARED, VERSIONS
 from flashlib.measure.comparison.workload import naive_work, tiled_work
 from tests import reference
 from tests.measure.compiling import needs_compiler
 
 
 @pytest.mark.parametrize("chip", measure.CHIPS)
-def test_the_whole_sweep_is_recorded_for_todays_code(chip, monkeypatch):
+def test_the_whole_sweep_is_recorded_but_for_the_librarys_gradients(chip, monkeypatch):
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
-    rows = measure.compare(sweep(), chip=chip, using="compiler")
-    assert len(rows) == 8 * 9 * 2
+    others = [name for name in COMPARED if name != "flashlib"]
+    forward = [workload for workload in sweep() if not workload.gradients]
+    rows = measure.compare(sweep(), others, chip=chip, using="compiler")
+    rows += measure.compare(forward, ["flashlib"], chip=chip, using="compiler")
+    assert len(rows) == 7 * 9 * 2 + 9
     for row in rows:
         assert row.reading.recorded, f"run `make record`: {row}"
         assert row.reading.time or row.reading.failure.kind == "HBM", row
@@ -118,8 +121,13 @@ class TestTimesComeFromOneSource:
         alone = [measure.price_version("pallas", w, fresh=False) for w in workloads]
         assert [row.reading.is_traced for row in alone] == [False, True]
         rows = measure.compare(workloads, ["naive", "pallas"])
-        assert [row.reading.is_traced for row in rows] == [False, True, True, True]
+        assert [row.reading.time.is_traced for row in rows] == [False, True, True, True]
         assert rows[0].reading.time.is_bound  # and so no rival to a kernel's time
+        assert rows[1].reading.footprint == alone[0].reading.footprint
+
+    def test_the_other_pass_keeps_its_source(self):
+        rows = measure.compare(sweep([512]), ["pallas", "flashlib"])
+        assert [row.reading.time.is_traced for row in rows] == [False, False, True, True]
 
     def test_a_source_that_is_named_is_the_only_one_asked(self):
         workloads = [Workload(512), Workload(768)]
