@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from tools.site import ROOT
 
 HOME = "README.md"
+CHANGES = "CHANGELOG.md"
 API = "api/index.md"
 PARTS = {"00": "Part I: build it", "09": "Part II: use it"}  # by their first lessons
 TO_LOOK_UP = ("docs/summary.md", "docs/glossary.md")
@@ -44,9 +45,10 @@ def parts() -> dict[str, list[str]]:
 
 
 def manual() -> list[str]:
-    """In the order of the README's table of them, and then any that it leaves out."""
+    """In the order of the README's table of them, then any that it leaves out, then the changes."""
     readme = (ROOT / HOME).read_text(encoding="utf-8")
     listed = re.findall(r"^\| \[[^\]]+\]\((docs/[^)#]+)\)", readme, flags=re.M)
     found = sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))
     in_order = dict.fromkeys([*listed, *found])
-    return [source for source in in_order if source in found and source not in TO_LOOK_UP]
+    pages = [source for source in in_order if source in found and source not in TO_LOOK_UP]
+    return [*pages, CHANGES]
