@@ -132,15 +132,16 @@ def test_heads_of_a_model_come_layer_by_layer():
 
 
 def test_with_no_network_the_lesson_goes_on_with_gaussian_heads(monkeypatch, capsys):
-    def offline(*_):
+    def offline(*_, **__):
         raise OSError("no network")
 
     monkeypatch.setattr(pretrained, "hf_hub_download", offline)
     monkeypatch.setenv(claims.VARIABLE, "strict")
     before = ["import functools", "def rounded(", "class Dtypes", "def exact(", "def cast("]
     of_heads = ["families = {", "def centred(", "found = {", "choices = {", "by_choice = {"]
-    of_dq = ["def rounded_ds(", "upstream =", "def shifted(", "of_dq = {", "cures = {", "patients"]
+    of_dq = ["def rounded_ds(", "upstream =", "def shifted(", "of_dq = {"]
+    of_dq += ["def cured(", "cures = {", "patients"]
     run_cells("09", *before, *of_heads, *of_dq)
     said = capsys.readouterr().out
     assert "Could not download config.json of distilbert/distilgpt2" in said
-    assert "centre K and V" in said
+    assert "less the miss times the mean key" in said

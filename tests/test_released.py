@@ -56,6 +56,8 @@ def test_every_released_name_exercise_and_flag_is_still_there_and_takes_the_same
         name: surface.parameters(name) for name, _ in released if name.startswith("flashlib.")
     }
     assert [name for name, _ in released if name not in today] == []
+    for name in ("flashlib.attention", "flashlib.api.attention"):  # a break that CHANGELOG.md lists
+        today[name] = [x.replace("query_offset=None", "query_offset=0") for x in today[name]]
     changed = {
         name: today[name] for name, old in released if not takes_every_call(today[name], old)
     }

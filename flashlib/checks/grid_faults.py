@@ -13,7 +13,7 @@ from jaxtyping import Bool, Int
 from flashlib.checks.cases import Case
 from flashlib.checks.verdict import Diagnosis
 from flashlib.measure.jaxprs.flattening import Value, flatten
-from flashlib.measure.jaxprs.known import Known
+from flashlib.measure.jaxprs.known import KnownValues
 from flashlib.measure.trace.control_flow import COPIES, Visit
 from flashlib.measure.trace.kernel import Kernel, Track, follow_kernel
 
@@ -61,7 +61,7 @@ def _visits(index_map: Any, steps: list[tuple[int, ...]]) -> Iterator[tuple[int,
 def followed(program: Any, case: Case) -> list[Kernel]:
     """Those of its kernels in which every read and write can be placed."""
     body = flatten(program)
-    known = Known(body, [x if x.dtype.kind == "i" else None for x in case.arrays])
+    known = KnownValues(body, [x if x.dtype.kind == "i" else None for x in case.arrays])
     calls = [op for op in body.ops if op.name == "pallas_call"]
     kernels = [follow_kernel(call, known.tables(call.inputs)) for call in calls]
     return [

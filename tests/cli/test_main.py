@@ -18,13 +18,12 @@ def recorded_figures(monkeypatch):
 def test_compare_prints_every_version_with_its_labels(capsys):
     assert main(["compare", "--chip", "v5e", "--lengths", "8192", "32768"]) == 0
     text = capsys.readouterr().out
-    assert (
-        len(re.findall(r"^pallas\*.*\(compiled\).*\(estimated\).*\(estimated\)", text, re.M)) == 4
-    )
+    times = re.findall(r"^pallas\*.*\(compiled\).*\(estimated\).*\((estimated.*)\)", text, re.M)
+    assert times == ["estimated"] * 2 + ["estimated from the trace"] * 2
     assert re.search(r"^naive\* +out of HBM: wants 32.* \(compiled\)", text, re.M)
     assert "jax flash tuned" in text
     assert "(measured)" not in text
-    assert "trace" not in text
+    assert "trace" not in text.partition("with gradients")[0]
 
 
 @pytest.mark.parametrize("flags", [["512", "768"], ["512", "--using", "trace"]])

@@ -6,7 +6,7 @@ from typing import Any
 
 from flashlib.measure.compiler.replay import IntegerTable
 from flashlib.measure.jaxprs.flattening import Body, flatten
-from flashlib.measure.jaxprs.known import Known
+from flashlib.measure.jaxprs.known import KnownValues
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +21,7 @@ def kernel_calls(closed_jaxpr: Any, args: Sequence[Any]) -> list[KernelCall]:
 
 
 def _calls_in(body: Body, args: Sequence[Any]) -> Iterator[KernelCall]:
-    known = Known(body, args)
+    known = KnownValues(body, args)
     for op in body.ops:
         if op.name == "pallas_call":
             shapes = [value.shape for value in (*op.inputs, *op.outputs)]

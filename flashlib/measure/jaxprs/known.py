@@ -12,10 +12,12 @@ from flashlib.measure.jaxprs.flattening import Body, Op, Value
 LARGEST_TABLE = 2**22  # elements; anything larger is data
 
 
-class Known:
+class KnownValues:
     """Computes a value only when it is asked for, since few of them ever are."""
 
-    def __init__(self, body: Body, inputs: Sequence[Any], outer: "Known | None" = None) -> None:
+    def __init__(
+        self, body: Body, inputs: Sequence[Any], outer: "KnownValues | None" = None
+    ) -> None:
         self.values = dict(zip(body.inputs, inputs, strict=False))
         self.makers = {value: op for op in body.ops for value in op.outputs}
         self.outer = outer

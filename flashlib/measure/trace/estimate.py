@@ -5,7 +5,7 @@ from typing import Any
 
 from flashlib.measure.chips import CHIPS, Chip
 from flashlib.measure.jaxprs.flattening import Value, flatten
-from flashlib.measure.jaxprs.known import Known
+from flashlib.measure.jaxprs.known import KnownValues
 from flashlib.measure.reading import TRACE, Failure, Quantity, Reading, Work, format_bytes
 from flashlib.measure.request import Request
 from flashlib.measure.trace.cost import Cost
@@ -42,7 +42,7 @@ def read_trace(jaxpr: Any, request: Request) -> Traced:
     program = fuse(body, share)
     adder = Adder(chip, program)
     # A chip's share of a table is not the table.
-    cost = adder.cost(program, Known(body, request.tables if request.chips == 1 else []))
+    cost = adder.cost(program, KnownValues(body, request.tables if request.chips == 1 else []))
     kernels = list(adder.kernels.values())
     vmem = [vmem_of(kernel, chip, request.vmem_mib) for kernel in kernels]
     return Traced(chip, request.chips, traced_footprint(program, chip), cost, kernels, vmem)

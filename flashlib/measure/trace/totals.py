@@ -11,7 +11,7 @@ import numpy as np
 from flashlib.measure.chips import Chip, MiB
 from flashlib.measure.jaxprs.equations import inner_jaxprs
 from flashlib.measure.jaxprs.flattening import Op, UnpriceableError
-from flashlib.measure.jaxprs.known import Known
+from flashlib.measure.jaxprs.known import KnownValues
 from flashlib.measure.trace.control_flow import Visit
 from flashlib.measure.trace.cores import core_of
 from flashlib.measure.trace.cost import Cost, cheapest
@@ -41,10 +41,10 @@ class Adder:
         self.kernels: dict[Op, Kernel] = {}
         self.turns = 0
 
-    def cost(self, program: Stages, known: Known) -> Cost:
+    def cost(self, program: Stages, known: KnownValues) -> Cost:
         return sum((self._stage(stage, known) for stage in program.stages), Cost())
 
-    def _stage(self, stage: Stage, known: Known) -> Cost:
+    def _stage(self, stage: Stage, known: KnownValues) -> Cost:
         op = stage.op
         if op and op.name == "pallas_call":
             return self._kernel(op, stage.operands, known)
@@ -75,7 +75,7 @@ class Adder:
             else "",
         )
 
-    def _kernel(self, op: Op, arrays: list[Array], known: Known) -> Cost:
+    def _kernel(self, op: Op, arrays: list[Array], known: KnownValues) -> Cost:
         in_vmem = [at for at, array in enumerate(arrays) if array in self.in_vmem]
         kernel = follow_kernel(op, known.tables(op.inputs), in_vmem)
         if op not in self.kernels or self.kernels[op].hides_time:
@@ -104,9 +104,9 @@ class Adder:
         is_copied = len(kernels_shape) > 1 and kernels_shape[-1] % LANES != 0
         return (is_copied or array not in self.outside) and array.size <= spare_vmem(self.chip)
 
-    def _branch(self, op: Op, branches: list[Stages], known: Known) -> Cost:
+    def _branch(self, op: Op, branches: list[Stages], known: KnownValues) -> Cost:
         def cost(number: int) -> Cost:
-            return self.cost(branches[number], Known(op.bodies[number], [], known))
+            return self.cost(branches[number], KnownValues(op.bodies[number], [], known))
 
         if (which := known[op.inputs[0]]) is not None:
             return cost(int(np.clip(which, 0, len(branches) - 1)))
@@ -115,8 +115,8 @@ class Adder:
             leaves_out="the dearer side of a branch that the trace could not follow"
         )
 
-    def _loop(self, op: Op, stages: Stages, known: Known) -> Cost:
-        any_turn = self.cost(stages, Known(op.bodies[-1], [], known))
+    def _loop(self, op: Op, stages: Stages, known: KnownValues) -> Cost:
+        any_turn = self.cost(stages, KnownValues(op.bodies[-1], [], known))
         turns_may_differ = any_turn.hides_flops or any_turn.leaves_out
         if op.turns is None or turns_may_differ:
             followed = self._turn_by_turn(op, stages, known)
@@ -126,7 +126,7 @@ class Adder:
             return any_turn * 0 + Cost(leaves_out="a loop whose length the trace could not find")
         return any_turn * op.turns
 
-    def _turn_by_turn(self, op: Op, stages: Stages, known: Known) -> Cost | None:
+    def _turn_by_turn(self, op: Op, stages: Stages, known: KnownValues) -> Cost | None:
         body, total = op.bodies[-1], Cost()
         carry, scanned = known.tables(op.carry), known.tables(op.scanned)
         if op.params.get("reverse"):
@@ -138,7 +138,9 @@ class Adder:
             if not goes_on:
                 break
             self.turns += 1
-            inside = Known(body, [*carry, *(x if x is None else x[turn] for x in scanned)], known)
+            inside = KnownValues(
+                body, [*carry, *(x if x is None else x[turn] for x in scanned)], known
+            )
             total += self.cost(stages, inside)
             carry = inside.tables(body.outputs[: len(carry)])
         return total
@@ -156,8 +158,8 @@ def _is_opaque(op: Op) -> bool:
     return (has_program and not only_combines) or op.name in _UNCOUNTED
 
 
-def _test(loop: Op, carry: list[Any], known: Known) -> bool | None:
-    goes_on = Known(loop.bodies[0], carry, known)[loop.bodies[0].outputs[0]]
+def _test(loop: Op, carry: list[Any], known: KnownValues) -> bool | None:
+    goes_on = KnownValues(loop.bodies[0], carry, known)[loop.bodies[0].outputs[0]]
     return None if goes_on is None else bool(np.any(goes_on))
 
 
