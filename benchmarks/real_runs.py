@@ -11,13 +11,13 @@ from jax.experimental.pallas import tpu as pltpu
 from jax.experimental.pallas.ops.tpu import flash_attention as flash
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
 from jaxtyping import Array, Float
+from tools.released import add
 
 from benchmarks import calibrate
 from flashlib.measure import published, shaped
 from flashlib.measure.estimating import request_for
 from flashlib.measure.published import V5eRun
 from flashlib.measure.request import Request
-from tools.released import add
 
 Heads = Float[Array, "heads seq dim"]
 Matrix = Float[Array, "rows columns"]

@@ -1,5 +1,13 @@
 import os
 
+# Before NumPy and JAX load. The tests' arrays are small, so compiling costs far more than running.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+)
+
 import jax
 import pytest
 from hypothesis import settings

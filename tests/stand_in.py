@@ -32,10 +32,10 @@ import jax.numpy as jnp
 import pytest
 from jax.experimental import pallas as pl
 
-from flashlib.classroom.results import files
-from flashlib.classroom.results.correctness import ValueCheck
 from flashlib.measure import Work, estimating, pricing
 from flashlib.measure.chips import CHIPS, GiB, MiB
+from flashlib.measure.comparison import results_file
+from flashlib.measure.comparison.correctness import ValueCheck
 from flashlib.measure.compiler import fingerprint, recorded
 from flashlib.measure.device import timing
 from flashlib.measure.jaxprs.lowering import as_if_on
@@ -375,7 +375,7 @@ def attached(kind):
         patch.setattr(timing, "jnp", _Over(jnp, zeros=host.fill))
         patch.setattr(pricing, "jax", host.as_jax())
         patch.setattr(time, "perf_counter", lambda: host.now)
-        patch.setattr(files, "verify_versions", host.verify_versions)
+        patch.setattr(results_file, "verify_versions", host.verify_versions)
         for shortcut in _SHORTCUTS:
             patch.setattr(*shortcut)
         yield host

@@ -19,11 +19,11 @@ from matplotlib.text import Text
 
 from flashlib import measure
 from flashlib.classroom import Table, claims, standings
-from flashlib.classroom.results import files
-from flashlib.classroom.results.correctness import ValueCheck
-from flashlib.cli import outline
 from flashlib.cli.main import main
+from flashlib.course import outline
 from flashlib.measure import CHIPS, Workload
+from flashlib.measure.comparison import results_file
+from flashlib.measure.comparison.correctness import ValueCheck
 from flashlib.measure.comparison.versions import COMPARED
 from flashlib.naive import naive_attention
 from flashlib.pallas_forward import pallas_attention
@@ -206,7 +206,7 @@ def test_hbm_is_given_three_ways_and_the_peak_holds_the_scores(kind, lesson_on):
 def test_both_of_the_lessons_files_load_and_one_has_the_values(kind, lesson_on):
     lesson = lesson_on(kind)
     swept, saved = (
-        files.load_results(lesson.folder / n) for n in (SWEEP_FILE, "flashlib-results.json")
+        results_file.load_results(lesson.folder / n) for n in (SWEEP_FILE, "flashlib-results.json")
     )
     assert set(swept.rows) == set(saved.rows) == {r for r in lesson.rows if r.reading.is_priced}
     assert (swept.chip, swept.versions) == (lesson.kind.device_kind, saved.versions)
@@ -223,8 +223,8 @@ def test_wrong_values_are_named_when_results_are_saved(tmp_path, monkeypatch, ca
     with attached("v5e"):
         rows = measure.compare([measure.Workload(512)], ["pallas"])
         wrong = ValueCheck("pallas", is_causal=True, array="dQ", error=0.5, allowed=0.01)
-        monkeypatch.setattr(files, "verify_versions", lambda _: [wrong])
-        files.save_results(rows, tmp_path / "results.json")
+        monkeypatch.setattr(results_file, "verify_versions", lambda _: [wrong])
+        results_file.save_results(rows, tmp_path / "results.json")
         monkeypatch.undo()
     assert capsys.readouterr().out.startswith(
         "The values of pallas, causal: WRONG: dQ is out by 50"
@@ -309,7 +309,7 @@ def test_the_command_saves_on_each_kind_and_pools_the_files(tmp_path, monkeypatc
         assert shown.text.count(f"on {host.kind.device_kind}") == 4
         assert len(re.findall(r"^naive +out of HBM", shown.text, re.M)) == 2
         assert "Forward, by the times above, pallas beats naive from N = 8,192." in shown.text
-        saved = files.load_results(Path(f"{kind}.json"))
+        saved = results_file.load_results(Path(f"{kind}.json"))
         assert (saved.chip, len(saved.rows), len(saved.values)) == (host.kind.device_kind, 32, 16)
     with watching(host) as (shown, _):
         assert main(["compare", "--load", *(f"{kind}.json" for kind in TPUS)]) == 0

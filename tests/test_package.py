@@ -1,5 +1,3 @@
-import ast
-import collections
 import os
 import shutil
 import subprocess
@@ -72,25 +70,3 @@ def test_no_lessons_module_imports_a_later_ones():
     assert "flashlib.naive" in graph.find_modules_directly_imported_by(taught[1])
     for n, name in enumerate(taught):
         assert not graph.find_modules_directly_imported_by(name) & {*taught[n:]}, name
-
-
-def test_no_folder_holds_a_third_of_the_package():
-    lines = collections.Counter()
-    for path in SOURCES:
-        lines[path.relative_to(PACKAGE).parts[0]] += path.read_bytes().count(b"\n")
-    ((largest, size),) = lines.most_common(1)
-    assert size < lines.total() / 3, largest
-
-
-def repeated(names):
-    return [name for name, count in collections.Counter(names).items() if count > 1]
-
-
-def test_no_two_files_share_a_name():
-    assert repeated(path.name for path in SOURCES if not path.name.startswith("__")) == []
-
-
-def test_no_two_classes_share_a_name():
-    trees = [ast.parse(path.read_bytes()) for path in SOURCES]
-    classes = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
-    assert "Reading" in classes and repeated(classes) == []

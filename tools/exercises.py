@@ -12,7 +12,7 @@ from typing import Any
 
 import nbformat
 
-from flashlib.cli.export import first_cell
+from flashlib.course.export import first_cell
 from tools.lessons import ROOT, normalise
 
 UNWRITTEN = "    raise NotImplementedError"

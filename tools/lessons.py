@@ -13,7 +13,7 @@ from typing import Any
 import nbformat
 
 from flashlib.classroom.widgets import WIDGET
-from flashlib.cli.export import first_cell
+from flashlib.course.export import first_cell
 from tools import modules, record
 
 ROOT = Path(__file__).parents[1]

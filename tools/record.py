@@ -23,7 +23,6 @@ from flashlib import measure
 from flashlib.classroom import claims
 from flashlib.measure.comparison import comparing
 from flashlib.measure.compiler import recorded
-from tools import released
 
 ROOT = Path(__file__).parents[1]
 Entries = list[dict[str, Any]]  # as `recorded.log` writes them
@@ -36,7 +35,6 @@ def price_the_comparison(fresh: bool = False) -> None:
 
 SCRIPTS: dict[str, Callable[..., None]] = {
     "comparison": price_the_comparison,
-    "released": released.price,
 }
 
 

@@ -8,7 +8,7 @@ from flashlib.checks.cases import ROUGH, Case, Values, is_wrong
 from flashlib.checks.pallas_rules import INTERPRETED, traced_afresh
 from flashlib.checks.rubric import Mistake, outcome_of
 from flashlib.checks.verdict import Diagnosis, given
-from flashlib.reference import exact_softmax
+from flashlib.measure.reference import exact_softmax
 
 # A wrong mask has no model, since what it does depends on the tiles that the answer skips.
 MISTAKES: list[Mistake] = [

@@ -13,7 +13,7 @@ from flashlib.checks.cases import Case, Values
 from flashlib.checks.forward_model import CAUSAL, SCALES, Recipe, visible
 from flashlib.checks.inputs import normal
 from flashlib.checks.rubric import Mistake
-from flashlib.reference import Visible, exact_attention, exact_gradients, exact_logsumexp
+from flashlib.measure.reference import Visible, exact_attention, exact_gradients, exact_logsumexp
 
 
 @dataclasses.dataclass(frozen=True)

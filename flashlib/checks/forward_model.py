@@ -11,7 +11,7 @@ from jaxtyping import Bool
 
 from flashlib.checks.cases import Values
 from flashlib.checks.rubric import Mistake
-from flashlib.reference import exact_attention
+from flashlib.measure.reference import exact_attention
 
 SCALES = {
     "right": lambda d, n: d**-0.5,

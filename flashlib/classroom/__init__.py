@@ -8,11 +8,11 @@ if TYPE_CHECKING:
     from flashlib.classroom.claims import claim
     from flashlib.classroom.examples import agree, random_head
     from flashlib.classroom.inspecting.widget import xray
-    from flashlib.classroom.results.files import save_results
-    from flashlib.classroom.results.sweeping import run_sweep
-    from flashlib.classroom.standings import scoreboard
+    from flashlib.classroom.scoreboards import scoreboard
     from flashlib.classroom.tables import Table, comparison_table, listing, steps_of
     from flashlib.classroom.widgets import explore
+    from flashlib.measure.comparison.results_file import save_results
+    from flashlib.measure.comparison.sweeping import run_sweep
     from flashlib.measure.device.interpreting import strictly
 
 __all__ = [
@@ -35,9 +35,9 @@ _HOMES = {
     "classroom.claims": ("claim",),
     "classroom.examples": ("agree", "random_head"),
     "classroom.inspecting.widget": ("xray",),
-    "classroom.results.files": ("save_results",),
-    "classroom.results.sweeping": ("run_sweep",),
-    "classroom.standings": ("scoreboard",),
+    "measure.comparison.results_file": ("save_results",),
+    "measure.comparison.sweeping": ("run_sweep",),
+    "classroom.scoreboards": ("scoreboard",),
     "classroom.tables": ("Table", "comparison_table", "listing", "steps_of"),
     "classroom.widgets": ("explore",),
     "measure.device.interpreting": ("strictly",),

@@ -6,12 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from flashlib.cli import course, upgrading
+from flashlib.course import contents, upgrading
 from flashlib.host import stack
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    course.add_copy_argument(parser)
+    contents.add_copy_argument(parser)
     add = parser.add_argument
     add("--copy-only", action="store_true", help="do not open it")
     add("--ip", default="127.0.0.1", help="the address to listen on (default: this machine only)")
@@ -21,13 +21,13 @@ def run(options: argparse.Namespace) -> int:
     """Copy the course, or update the files that you have not changed, and open it in JupyterLab."""
     if not options.copy_only and (reasons := stack.why_no_jax()):
         raise OSError(" ".join(reasons))
-    upgrading.update(course.notebooks() | course.pages(), options.directory)
+    upgrading.update(contents.notebooks() | contents.pages(), options.directory)
     return 0 if options.copy_only else serve(options.directory, options.ip)
 
 
 def serve(directory: Path, ip: str) -> int:
     """Jupyter's token stays on, whatever the address."""
-    options = [f"--ip={ip}", f"--LabApp.default_url=/lab/tree/{course.FIRST_LESSON}"]
+    options = [f"--ip={ip}", f"--LabApp.default_url=/lab/tree/{contents.FIRST_LESSON}"]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         options.append("--allow-root")  # as in a container, where Jupyter would refuse
     with subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=directory) as server:

@@ -11,8 +11,8 @@ from matplotlib.text import Text
 from flashlib import measure
 from flashlib.classroom import comparison_table, figures
 from flashlib.classroom.figures import bars, comparisons, pallas_calls
-from flashlib.classroom.results import files
 from flashlib.measure import CHIPS, Failure, Reading, Row, Workload
+from flashlib.measure.comparison import results_file
 from tests.stand_in import KINDS, attached
 
 VERSIONS = ("naive", "tiled", "pallas", "jax flash")
@@ -152,7 +152,7 @@ def test_a_peak_in_an_older_file_is_kept_and_is_not_shown_as_the_programs(tmp_pa
     old["method"] = "since this process began; may miss temporaries"
     content["rows"][1]["reading"]["device_peak"] = old
     (tmp_path / "old.json").write_text(json.dumps(content))
-    row = files.load_results(tmp_path / "old.json").rows[1]
+    row = results_file.load_results(tmp_path / "old.json").rows[1]
     assert dataclasses.asdict(row.reading.device_peak) == old
     assert "not this program's" in str(row.reading.device_peak)
     assert "not this program's" in comparison_table([row]).rows[0][-1]

@@ -7,10 +7,10 @@ import pytest
 
 from flashlib import measure
 from flashlib.classroom import save_results
-from flashlib.classroom.results import files
-from flashlib.classroom.results.correctness import ValueCheck
 from flashlib.cli.main import main
 from flashlib.measure import Quantity, Workload
+from flashlib.measure.comparison import results_file
+from flashlib.measure.comparison.correctness import ValueCheck
 
 # Written by `flashlib compare --lengths 32768 --json`, as it was at commit 3404c48. Every later
 # version must read it.
@@ -31,7 +31,7 @@ def pretend(slower, values=(), using=None):
         changes = {"time": time, "times": (time.value,), "estimate": row.reading}
         reading = dataclasses.replace(row.reading, device="TPU v5 lite", **changes)
         rows.append(dataclasses.replace(row, reading=reading))
-    return files.Results(1, "TPU v5 lite", {"jax": "0.11.2"}, rows, list(values))
+    return results_file.Results(1, "TPU v5 lite", {"jax": "0.11.2"}, rows, list(values))
 
 
 def test_a_class_pools_its_files(capsys):
@@ -40,7 +40,7 @@ def test_a_class_pools_its_files(capsys):
         ValueCheck("pallas", True, "dK", 0.5, 0.02),
     ]
     for name, results in {"a": pretend(1), "é b": pretend(1.25, checks), "c": pretend(2)}.items():
-        assert files.load_results(files.write_results(results, Path(name))) == results
+        assert results_file.load_results(results_file.write_results(results, Path(name))) == results
     Path("comparison.png").write_text("mine")
     assert main(["compare", "--load", "a", "é b", "c", str(FORMAT_1)]) == 0
     text = capsys.readouterr().out
@@ -58,7 +58,9 @@ def test_a_file_of_estimates_says_what_it_cannot_show_on_lines_of_their_own(caps
 
 def test_a_run_on_a_chip_without_estimates_says_so_on_a_line_of_its_own(capsys, monkeypatch):
     results = pretend(1, [ValueCheck("naive", True, "dQ", 0.01, 0.02)])
-    monkeypatch.setattr(files, "gather", lambda rows: dataclasses.replace(results, rows=rows))
+    monkeypatch.setattr(
+        results_file, "gather", lambda rows: dataclasses.replace(results, rows=rows)
+    )
     assert main(["compare", "--lengths", "512"]) == 0
     assert re.search(r"\n\nNo time .*judged\.\n\nOutputs and", capsys.readouterr().out)
 
@@ -69,25 +71,27 @@ def test_format_1_opens_whole():
         reading |= {"flops": None, "are_flops_a_bound": False}
         if reading["failure"]:
             reading["failure"]["label"] = "compiled"
-    assert json.loads(json.dumps(dataclasses.asdict(files.load_results(FORMAT_1)))) == written
+    assert (
+        json.loads(json.dumps(dataclasses.asdict(results_file.load_results(FORMAT_1)))) == written
+    )
 
 
 def test_traced_readings_come_back_as_they_were_saved():
     rows = measure.compare([Workload(32768)], ["naive", "tiled", "pallas"], using="trace")
     unsure = dataclasses.replace(rows[1].reading, are_flops_a_bound=True, note="A note.")
     rows[1] = dataclasses.replace(rows[1], reading=unsure)
-    loaded = files.load_results(path := save_results(rows)).rows
+    loaded = results_file.load_results(path := save_results(rows)).rows
     assert loaded == rows
     assert all(row.reading.is_traced for row in loaded)
     assert (loaded[0].reading.failure.label, loaded[2].reading.flops) == ("estimated", 2**42)
     path.write_text(re.sub(r'"flops": (?=\d)', '"flops": -', path.read_text()))
     with pytest.raises(ValueError, match="an impossible figure"):
-        files.load_results(path)
+        results_file.load_results(path)
 
 
 def test_the_two_sources_are_judged_apart(capsys):
-    files.write_results(pretend(2), Path("a"))
-    files.write_results(pretend(1.25, using="trace"), Path("b"))
+    results_file.write_results(pretend(2), Path("a"))
+    results_file.write_results(pretend(1.25, using="trace"), Path("b"))
     assert main(["compare", "--load", "a", "b"]) == 0
     text = capsys.readouterr().out
     assert re.search(r"pallas +forward +the schedule +2 +-50.0%", text)

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from flashlib.cli import course
 from flashlib.cli.main import main
+from flashlib.course import contents
 from flashlib.host import writing
 from tools.lessons import ROOT
 
@@ -26,7 +26,7 @@ def test_a_command_that_is_killed_as_it_writes_leaves_no_half_lesson(command, tm
     arguments = [*command, str(tmp_path)]
     killed = subprocess.run([sys.executable, "-B", "-c", KILLED, *arguments], cwd=ROOT)
     assert killed.returncode == -signal.SIGXFSZ
-    assert not (tmp_path / course.FIRST_LESSON).exists()
+    assert not (tmp_path / contents.FIRST_LESSON).exists()
     assert main(arguments) == 0
     assert "Left alone, since" not in capsys.readouterr().out
 

@@ -4,7 +4,7 @@ import re
 import nbformat
 import pytest
 
-from flashlib.cli.export import first_cell
+from flashlib.course.export import first_cell
 from tools import lessons, record
 
 every_lesson = pytest.mark.parametrize(

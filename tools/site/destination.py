@@ -4,7 +4,7 @@ import filecmp
 import shutil
 from pathlib import Path
 
-from flashlib.cli.course import FOLDERS
+from flashlib.course.contents import FOLDERS
 from tools.site import ROOT
 
 MANIFEST = "flashlib-site.txt"

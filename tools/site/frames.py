@@ -16,7 +16,7 @@ from nbformat import NotebookNode
 from tqdm import tqdm
 
 from flashlib.classroom.widgets import WIDGET
-from flashlib.cli import outline
+from flashlib.course import outline
 from tools.site import ROOT
 
 CACHE = ROOT / ".site-frames"

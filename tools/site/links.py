@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from flashlib.cli.course import FOLDERS
+from flashlib.course.contents import FOLDERS
 from tools.site import ROOT, contents
 
 PICTURES = (".png", ".jpg", ".svg")

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from nbformat import NotebookNode
 
-from flashlib.cli import outline
-from flashlib.cli.export import first_cell
+from flashlib.course import outline
+from flashlib.course.export import first_cell
 from tools.site.markup import fenced, joined, raw
 from tools.site.outputs import Outputs
 

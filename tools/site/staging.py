@@ -6,7 +6,7 @@ from pathlib import Path
 
 import nbformat
 
-from flashlib.cli.course import FOLDERS
+from flashlib.course.contents import FOLDERS
 from tools.site import ROOT, contents, links, notebook_page, reference
 from tools.site.frames import Frames
 from tools.site.markup import fenced, joined, toctree

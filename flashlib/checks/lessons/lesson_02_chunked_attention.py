@@ -25,7 +25,7 @@ from flashlib.checks.tiled_answers import attention_rubric
 from flashlib.checks.values import check_values
 from flashlib.checks.weights import probe_weights
 from flashlib.measure.chips import MiB
-from flashlib.reference import exact_attention
+from flashlib.measure.reference import exact_attention
 
 lesson = Lesson(
     "02",

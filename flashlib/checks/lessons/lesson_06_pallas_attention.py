@@ -24,7 +24,7 @@ from flashlib.checks.pallas_rules import check_kernel
 from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.weights import probe_weights
 from flashlib.measure import shaped
-from flashlib.reference import exact_attention
+from flashlib.measure.reference import exact_attention
 
 lesson = Lesson(
     "06",

@@ -28,7 +28,7 @@ from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.rules import check_memory, check_own_work
 from flashlib.checks.values import check_values
 from flashlib.measure import shaped
-from flashlib.reference import exact_softmax
+from flashlib.measure.reference import exact_softmax
 
 lesson = Lesson(
     "07",

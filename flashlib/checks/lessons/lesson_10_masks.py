@@ -19,7 +19,7 @@ from flashlib.checks.values import check_values
 from flashlib.checks.verdict import Diagnosis, given
 from flashlib.checks.weights import probe_weights
 from flashlib.measure import shaped
-from flashlib.reference import exact_attention
+from flashlib.measure.reference import exact_attention
 
 lesson = Lesson(
     "10",

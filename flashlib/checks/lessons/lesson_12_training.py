@@ -16,7 +16,7 @@ from flashlib.checks.rubric import Mistake, Rubric, outcome_of
 from flashlib.checks.rules import check_memory
 from flashlib.checks.values import check_values
 from flashlib.checks.verdict import Diagnosis, given
-from flashlib.reference import exact_attention, exact_logsumexp
+from flashlib.measure.reference import exact_attention, exact_logsumexp
 
 lesson = Lesson("12", imports=("from flashlib.naive import scores",))
 

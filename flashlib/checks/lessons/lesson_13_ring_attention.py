@@ -22,7 +22,7 @@ from flashlib.checks.values import check_values
 from flashlib.checks.verdict import Diagnosis, given
 from flashlib.checks.weights import probe_weights
 from flashlib.measure.jaxprs.equations import equations
-from flashlib.reference import exact_attention, exact_logsumexp, exact_softmax
+from flashlib.measure.reference import exact_attention, exact_logsumexp, exact_softmax
 
 lesson = Lesson(
     "13",

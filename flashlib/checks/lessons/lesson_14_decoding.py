@@ -21,7 +21,7 @@ from flashlib.checks.rules import check_own_work
 from flashlib.checks.values import check_values
 from flashlib.checks.verdict import Diagnosis
 from flashlib.measure import shaped
-from flashlib.reference import exact_attention, exact_softmax
+from flashlib.measure.reference import exact_attention, exact_softmax
 
 lesson = Lesson(
     "14",

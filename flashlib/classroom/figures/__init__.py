@@ -27,8 +27,6 @@ from flashlib.classroom.figures.score_matrix import attention_map, backward_sums
 from flashlib.classroom.figures.skipping import cache_reads, mask_tiles
 from flashlib.classroom.figures.softmax import merge_orders, online_steps
 
-scores = scoreboard_bars  # the name that it was released under
-
 __all__ = [
     "Curve",
     "Picture",
@@ -63,7 +61,7 @@ __all__ = [
     "rotations",
     "round_trip",
     "running_totals",
-    "scores",
+    "scoreboard_bars",
     "shard_layout",
     "sources_against_chips",
     "strips",

@@ -8,7 +8,7 @@ import numpy as np
 from flashlib.classroom.figures.canvas import Picture, canvas, picture
 from flashlib.measure.comparison.palette import BLUE, GREY, INK, SKY, VERMILION
 from flashlib.measure.comparison.versions import COLOURS
-from flashlib.reference import exact_softmax
+from flashlib.measure.reference import exact_softmax
 
 
 def loss_curves(title: str, losses: Mapping[str, Sequence[float]]) -> Picture:

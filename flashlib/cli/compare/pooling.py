@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from flashlib.classroom.figures.comparisons import pooled
-from flashlib.classroom.results.files import Results, load_results, write_beside
 from flashlib.classroom.tables import Table, terminal
 from flashlib.measure import Row
+from flashlib.measure.comparison.results_file import Results, load_results, write_beside
 
 
 def pool(paths: Sequence[Path], picture: Path) -> int:

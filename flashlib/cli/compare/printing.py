@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from flashlib import measure
-from flashlib.classroom.results import files, keeping
 from flashlib.classroom.tables import comparison_table, terminal
 from flashlib.cli.compare import pooling
 from flashlib.measure.chips import find_chip
+from flashlib.measure.comparison import checkpoint, results_file
 from flashlib.measure.comparison.comparing import sweep, with_one_source
 from flashlib.measure.comparison.versions import COMPARED
 from flashlib.measure.estimating import Source
@@ -29,7 +29,7 @@ def print_comparison(
     find_chip(chip)
     workloads = sweep(sorted(set(lengths or measure.LENGTHS)))
     console, device = terminal(), measure.accelerator()
-    file = keeping.begun(path, device.device_kind) if path and device else None
+    file = checkpoint.begun(path, device.device_kind) if path and device else None
     try:
         if device:
             rows = _measure_in_turn(workloads, chip, file, fresh=fresh, using=using)
@@ -39,7 +39,7 @@ def print_comparison(
             for workload in workloads:
                 console.print(comparison_table([r for r in rows if r.workload == workload]), "")
         _print_races_and_key(rows)
-        results = files.gather(rows)
+        results = results_file.gather(rows)
     except KeyboardInterrupt:
         if file and file.is_ours and not file.trouble:
             print(f"Interrupted. The {len(file.results.rows)} results so far are in {file.path}.")
@@ -52,11 +52,14 @@ def print_comparison(
             raise OSError(f"{file.path} cannot be written ({file.trouble}); name another --json")
         print(f"Saved in {file.path}.")
     elif path:
-        print(f"Saved in {files.write_results(results, path)}.")
+        print(f"Saved in {results_file.write_results(results, path)}.")
 
 
 def _measure_in_turn(
-    workloads: Sequence[measure.Workload], chip: str, file: keeping.GrowingFile | None, **how: Any
+    workloads: Sequence[measure.Workload],
+    chip: str,
+    file: checkpoint.GrowingFile | None,
+    **how: Any,
 ) -> list[measure.Row]:
     """Each row is saved as it arrives, and each table is shown as soon as it is whole."""
     rows = []

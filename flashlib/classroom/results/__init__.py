@@ -1,1 +1,0 @@
-"""Lesson 08's results: sweeping for them, verifying their values, and saving them."""

@@ -1,0 +1,28 @@
+"""`flashlib progress`: says which of a learner's exercises are left."""
+
+import argparse
+
+from flashlib.course import contents
+from flashlib.host import devices, system
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    contents.add_copy_argument(parser)
+    parser.add_argument(
+        "--timeout", type=float, default=300, metavar="S", help="for one cell (default: 300)"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    """Run your exercises under nbval, and list those that are left."""
+    if not options.timeout > 0:
+        raise ValueError("--timeout must be more than 0")
+    if not any((folder := options.directory / "exercises").glob("*.ipynb")):
+        cure = "run `flashlib lab` first, or name your copy"
+        if service := system.service():
+            cure = f"on {service}, run each notebook of exercises, and its checks say what is left"
+        raise FileNotFoundError(f"{folder} holds no notebooks; {cure}")
+    with devices.leaving_the_chip_alone():
+        from flashlib.course.progress import tally
+
+        return tally.progress(folder, options.timeout)

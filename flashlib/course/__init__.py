@@ -1,0 +1,1 @@
+"""Work on the notebooks as files: copying, exporting and marking them."""

@@ -1,0 +1,1 @@
+"""Notebooks for Colab and Kaggle that need nothing but themselves, and workshops."""

@@ -1,0 +1,139 @@
+"""Gives each notebook its own set-up cell, links that work on a host, and a request for a TPU."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from flashlib.course import contents
+from flashlib.course.export import first_cell, workshop
+from flashlib.course.export.repository import Repository
+
+ASK_FOR_A_TPU = {
+    "accelerator": "TPU",
+    "colab": {"gpuType": "V5E1", "toc_visible": True},
+    "kaggle": {"accelerator": "tpuV5e8", "isInternetEnabled": True, "isGpuEnabled": False},
+}
+KAGGLE_LIMIT_BYTES = 1_000_000
+FOLDED = {"cellView": "form", "_kg_hide-input": True, "jupyter": {"source_hidden": True}}
+_LINK = re.compile(r"\[([^\]]+)\]\(((?:\.\./\w+/)?\w+\.(?:ipynb|md))\)")
+_NEXT_LESSON = re.compile(r"\s*^Next: .*", re.M)
+_ABOUT_SOLUTIONS = re.compile(r" The \[solutions\]\([^)]*\)[^.]*\.")
+
+
+def export(
+    directory: Path, repository: Repository | None, with_solutions: bool, lessons: str | None
+) -> None:
+    notebooks = read_course(with_solutions)
+    contents = (
+        {name: [name] for name in notebooks} if lessons is None else _joins(lessons, notebooks)
+    )
+    homes = {part: file for file, parts in contents.items() for part in parts}
+    for part in homes:
+        relink(notebooks[part], part, homes, repository, with_solutions)
+    if lessons is not None:
+        notebooks = {
+            file: workshop.joined({part: notebooks[part] for part in parts})
+            for file, parts in contents.items()
+        }
+    write_out(notebooks, {}, directory, repository, with_solutions)
+
+
+def read_course(with_solutions: bool) -> dict[str, NotebookNode]:
+    return {
+        name: nbformat.reads(content.decode(), as_version=4)
+        for name, content in contents.notebooks().items()
+        if with_solutions or not name.startswith("solutions/")
+    }
+
+
+def write_out(
+    notebooks: Mapping[str, NotebookNode],
+    others: Mapping[str, bytes],
+    directory: Path,
+    repository: Repository | None,
+    with_solutions: bool,
+) -> None:
+    """Make the notebooks ready for a host, write whatever is missing, and say what comes next."""
+    setup = (
+        first_cell.from_repository(repository.name, repository.branch)
+        if repository
+        else first_cell.embedded()
+    )
+    files = {}
+    for file, notebook in notebooks.items():
+        if repository:
+            title = notebook.cells[0]
+            first_line, _, rest = title.source.partition("\n")
+            title.source = f"{first_line}\n\n{repository.badges(file)}\n{rest}"
+        files[file] = _finished(notebook, setup, is_folded=repository is None)
+    is_whole = contents.hand_out({**files, **others, **contents.pages()}, directory)
+    for file, content in files.items():
+        if len(content) >= KAGGLE_LIMIT_BYTES:
+            print(f"{file} is over 1 MB, which Kaggle refuses; for Kaggle, join fewer lessons.")
+    solutions = [*directory.glob("solutions/*.ipynb"), *directory.glob("*_solutions.ipynb")]
+    if solutions and not with_solutions:
+        print(f"Beware: {directory} still holds solutions. Export into an empty folder.")
+    elif not is_whole:
+        print("For a whole set with these options, export into an empty folder.")
+    elif repository:
+        print(
+            f"Push them as {repository.folder}/ on the {repository.branch} branch of "
+            f"{repository.name}. The first is then at\n  {repository.on_colab(next(iter(files)))}"
+        )
+    else:
+        print("Upload any one of the notebooks to Colab or Kaggle, and run it.")
+
+
+def _joins(lessons: str, notebooks: Mapping[str, NotebookNode]) -> dict[str, list[str]]:
+    """A workshop's files, and the notebooks that go into each."""
+    numbers = workshop.lesson_range(lessons, notebooks)
+    stem = f"workshop_{numbers[0]}-{numbers[-1]}"
+    files = {f"{stem}.ipynb": workshop.parts(numbers, notebooks, "notebooks", "exercises")}
+    if solutions := workshop.parts(numbers, notebooks, "solutions"):
+        files[f"{stem}_solutions.ipynb"] = solutions
+    return files
+
+
+def relink(
+    notebook: NotebookNode,
+    name: str,
+    homes: Mapping[str, str],
+    repository: Repository | None,
+    with_solutions: bool,
+) -> None:
+    """A relative link leads nowhere on Colab or Kaggle: give an address, or the file's name."""
+
+    def replacement(link: re.Match[str]) -> str:
+        target = posixpath.normpath(posixpath.join(posixpath.dirname(name), link[2]))
+        if target in contents.PAGES:
+            return f"{link[1]} (`{target}`)"
+        home = homes.get(target)
+        if home in (None, homes[name]):
+            return link[1]
+        return (
+            f"[{link[1]}]({repository.on_colab(home)})" if repository else f"{link[1]} (`{home}`)"
+        )
+
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            text = cell.source if with_solutions else _ABOUT_SOLUTIONS.sub("", cell.source)
+            text = text if homes[name] == name else _NEXT_LESSON.sub("", text)
+            cell.source = _LINK.sub(replacement, text)
+
+
+def _finished(notebook: NotebookNode, setup: str, is_folded: bool) -> bytes:
+    notebook.metadata.update(ASK_FOR_A_TPU)
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number}"
+        if cell.cell_type == "code":  # Kaggle refuses a notebook of over 1 MB
+            cell.outputs, cell.execution_count = [], None
+        if first_cell.TAG in cell.metadata.get("tags", []):
+            cell.source = first_cell.suited(setup, notebook)
+            cell.metadata.update(FOLDED if is_folded else {})
+    return f"{nbformat.writes(notebook)}\n".encode()

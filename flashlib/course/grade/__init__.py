@@ -1,0 +1,1 @@
+"""Marks a class's notebooks, each in a process of its own."""

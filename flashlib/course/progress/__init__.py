@@ -1,0 +1,1 @@
+"""Runs a learner's exercises, and finds which are left."""

@@ -1,0 +1,108 @@
+"""What a teacher gets for a whole class: the files, the totals, the table and the mistakes."""
+
+import contextlib
+import io
+import re
+
+import pytest
+
+from flashlib.checks import catalogue
+from flashlib.cli.main import main
+from flashlib.course.grade.collecting import collect
+from tests.course.grading import SOURCE, calling, notebook, read_table, right
+
+UNSCALED = """def naive_attention(q, k, v):
+    s = q @ k.T
+    weights = jnp.exp(s - s.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True) @ v"""
+SCRIPT = [right("spill_length", "kernel"), calling("spill_length", "kernel"), "kernel = None"]
+FILES = {
+    "alice.ipynb": notebook(UNSCALED.replace("q @ k.T", "q @ k.T; return"), SOURCE["step_bytes"]),
+    "bob.ipynb": notebook(UNSCALED, SOURCE["longest_sequence"]),
+    "carol/Untitled.ipynb": notebook(UNSCALED),
+    "dan.py": "!pip --version\n" + "\n# %%\n".join(SCRIPT),
+    "erin.zip": "",
+    "frank.ipynb.txt": notebook(),
+    "tidy.py": "open(__file__ + '.ran', 'w')",
+    "venv/pyvenv.cfg": "",
+    "venv/lib/a.py": SOURCE["spill_length"],
+    ".ipynb_checkpoints/bob-checkpoint.ipynb": notebook(),
+}
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+@pytest.fixture(scope="module")
+def marked(tmp_path_factory):
+    write(folder := tmp_path_factory.mktemp("class [2026]"), FILES)
+    (folder / "gina").mkdir()
+    (table := folder / "marks.csv").write_text("", "utf-8-sig")
+    options = ["--exercises", "spill_length", "--lessons", "1", "--csv", str(table)]
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert main(["grade", str(folder), *options]) == 0
+    return read_table(table), printed.getvalue()
+
+
+def test_everyone_is_marked_out_of_what_was_assigned(marked):
+    (header, *rows), printed = marked
+    first_lesson = [exercise.name for exercise in catalogue.lessons()[0].exercises]
+    assert header == ["file", *first_lesson, "spill_length", "passed"]
+    totals = {"alice.ipynb": "0", "bob.ipynb": "1", "carol/Untitled.ipynb": "0", "dan.py": "1"}
+    assert {row[0]: row[-1] for row in rows} == totals
+    assert dict(re.findall(r"^(\S+): (\d) of 5 passed", printed, re.M)) == totals
+
+
+def test_each_file_that_is_not_marked_is_named_with_the_reason(marked):
+    reasons = dict(re.findall(r"([\w.]+): not marked: (.*)", marked[1]))
+    assert list(reasons) == ["erin.zip", "frank.ipynb.txt", "gina", "tidy.py", "venv"]
+    assert "unpack" in reasons["erin.zip"] and "names no exercise" in reasons["tidy.py"]
+
+
+def test_the_summary_ends_with_the_commonest_mistakes_in_words(marked):
+    heading, first, second = marked[1].splitlines()[-3:]
+    assert heading == "Commonest mistakes:"
+    assert first.startswith("  2 of 4, in naive_attention (no_scale): The scale is left out")
+    assert second.startswith("  1 of 4, in naive_attention (returns_nothing): It returns None")
+
+
+def test_with_nothing_assigned_everyone_is_marked_out_of_the_course(tmp_path, capsys):
+    write(tmp_path, {"a.ipynb": notebook(SOURCE["spill_length"]), "b.ipynb": "{"})
+    assert main(["grade", str(tmp_path)]) == 0
+    totals = re.findall(r": \d of (\d+) passed", capsys.readouterr().out)
+    assert totals == [str(len(catalogue.exercises()))] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--lessons", "01", "99"], "'99'; pass lessons with exercises, from 01"),
+        (["--lessons", "00"], "from 01"),
+        (["--lessons", "04-02"], "01-04"),
+        (["--exercises", "add_tiles"], "the nearest are add_tile"),
+    ],
+)
+def test_an_unknown_assignment_is_refused_before_any_work(options, message, tmp_path, capsys):
+    write(tmp_path, {"a.ipynb": notebook()})
+    assert main(["grade", str(tmp_path), *options, "--csv", str(tmp_path / "marks.csv")]) == 2
+    out, err = capsys.readouterr()
+    assert message in err
+    assert not out and not (tmp_path / "marks.csv").exists()
+
+
+@pytest.mark.parametrize("header", ["file,passed", "name,add_tile,passed", "file"])
+def test_a_teachers_own_table_is_not_replaced(header, tmp_path, capsys):
+    write(tmp_path, {"a.ipynb": notebook(), "marks.csv": header})
+    assert main(["grade", str(tmp_path), "--csv", str(tmp_path / "marks.csv")]) == 2
+    assert "holds something else" in capsys.readouterr().err
+    assert (tmp_path / "marks.csv").read_text() == header
+
+
+@pytest.mark.parametrize("paths", [[""], ["bob", "carol"], ["bob/a.ipynb", "carol/b.ipynb", "bob"]])
+def test_a_students_folder_is_kept_however_it_is_passed(paths, tmp_path):
+    write(tmp_path, {"bob/a.ipynb": "", "carol/b.ipynb": ""})
+    names = collect([tmp_path / path for path in paths]).names
+    assert list(names.values()) == ["bob/a.ipynb", "carol/b.ipynb"]
