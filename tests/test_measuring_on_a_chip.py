@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from flashlib import measure
-from flashlib.classroom import Table, claims, standings
+from flashlib.classroom import Table, claims, scoreboards
 from flashlib.cli.main import main
 from flashlib.course import outline
 from flashlib.measure import CHIPS, Workload
@@ -80,7 +80,7 @@ def watching(host):
 
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(printed):
         patch.setattr(Figure, "savefig", lambda figure, *_, **__: shown.figures.append(figure))
-        for module, name in [(IPython.display, "display"), (standings, "display")]:
+        for module, name in [(IPython.display, "display"), (scoreboards, "display")]:
             patch.setattr(module, name, display)
         patch.setattr(sys, "displayhook", display)
         patch.delenv(claims.VARIABLE, raising=False)
@@ -290,7 +290,7 @@ def test_on_a_gpu_the_kernels_are_estimates_and_say_so(lesson_on):
 @pytest.mark.parametrize("kind", TPUS)
 def test_the_scoreboard(kind):
     with attached(kind) as host, watching(host) as (shown, _):
-        readings = standings.scoreboard(naive=naive_attention, pallas=pallas_attention)
+        readings = scoreboards.scoreboard(naive=naive_attention, pallas=pallas_attention)
     (table,), (figure,) = shown.tables, shown.figures
     assert f"on {host.kind.device_kind}" in table.caption
     assert {reading.time.label for reading in readings.values()} == {"measured"}
