@@ -15,7 +15,6 @@ from flashlib.checks.cases import Case
 from flashlib.checks.errors import explain
 from flashlib.checks.verdict import Diagnosis, given
 from flashlib.measure.chips import MiB
-from flashlib.measure.compiler import recorded
 from flashlib.measure.estimating import request_for
 from flashlib.measure.jaxprs.equations import equations, pallas_calls
 from flashlib.measure.jaxprs.lowering import as_if_on
@@ -53,8 +52,7 @@ def check_on_chip(fn: Function, target: Target, by_trace: bool = False) -> str:
     with given(Case("ordinary", target.shapes, target.settings)):
         _check_lowering(program, target)
         if measure.has_compiler() and not by_trace:
-            with recorded.paused():  # an answer is the learner's own, so it is never looked up
-                reading = measure.estimate(program, *target.shapes, using="compiler")
+            reading = measure.estimate(program, *target.shapes, using="compiler")
             if reading.is_priced:
                 return _by_the_compiler(reading, target)
         return _by_the_trace(program, target)

@@ -19,6 +19,8 @@ from flashlib.measure.trace import tracing
 
 Source = Literal["compiler", "trace"] | None
 SOURCES: tuple[Source, ...] = ("compiler", "trace")
+# Each is told of every question for the compiler, whether it was in detail, and the answer.
+listeners: list[Callable[[Request, bool, recorded.Lookup], None]] = []
 
 
 class NotCompiledError(RuntimeError):
@@ -140,8 +142,8 @@ def _answer(request: Request, fresh: bool, in_detail: bool) -> recorded.Lookup:
         answer = _with_the_compiler(request, fresh, in_detail)
     else:
         answer = recorded.look_up(request, in_detail, trusts_index=not fresh)
-    if recorded.is_logging():
-        recorded.log(request, in_detail, answer)
+    for listener in listeners:
+        listener(request, in_detail, answer)
     return answer
 
 

@@ -167,13 +167,9 @@ def _describe_library(value: Any, seen: dict[int, Any]) -> Any:
 
 
 def _describe_function(fn: types.FunctionType, seen: dict[int, Any]) -> Any:
-    definition = _definition(fn.__code__)
-    if not set(_imports(definition)) <= _LIBRARIES:
-        raise _Opaque
-    tree = _plain(definition)
-    used = sorted(set(_strings(tree)))
-    names = sorted(set(_global_names(fn.__code__)) & set(used) & fn.__globals__.keys())
-    referred = {name: fn.__globals__[name] for name in names} | _closure(fn)
+    tree, used, names = _read(fn.__code__, fn.__code__.co_filename)
+    referred = {name: fn.__globals__[name] for name in names if name in fn.__globals__}
+    referred |= _closure(fn)
     for name, module in referred.items():
         if isinstance(module, types.ModuleType) and not _is_library(module):
             members = {n: getattr(module, n) for n in used if hasattr(module, n)}
@@ -181,9 +177,23 @@ def _describe_function(fn: types.FunctionType, seen: dict[int, Any]) -> Any:
             referred[name] = {
                 n: member
                 for n, member in members.items()
-                if not isinstance(member, types.ModuleType) or f"['attr', '{n}']" in repr(tree)
+                if not isinstance(member, types.ModuleType) or f"['attr', '{n}']" in tree
             }
     return [tree, _describe([fn.__defaults__, fn.__kwdefaults__, vars(fn), referred], seen)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _read(code: types.CodeType, file: str) -> tuple[str, list[str], list[str]]:
+    """A function's syntax tree as text, the words in it, and those of them that are globals.
+
+    Code compares equal whatever its file, and may do so though its source differs.
+    """
+    definition = _definition(code, file)
+    if not set(_imports(definition)) <= _LIBRARIES:
+        raise _Opaque
+    tree = _plain(definition)
+    words = set(_strings(tree))
+    return repr(tree), sorted(words), sorted(words.intersection(_global_names(code)))
 
 
 def _imports(definition: ast.AST) -> Iterator[str]:
@@ -221,13 +231,13 @@ def _definitions(source: str) -> list[ast.FunctionDef | ast.Lambda]:
         raise _Opaque from None
 
 
-def _definition(code: types.CodeType) -> ast.AST:
+def _definition(code: types.CodeType, file: str) -> ast.AST:
     def first_line(node: ast.FunctionDef | ast.Lambda) -> int:
         return min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
 
     found = [
         node
-        for node in _definitions("".join(linecache.getlines(code.co_filename)))
+        for node in _definitions("".join(linecache.getlines(file)))
         if first_line(node) == code.co_firstlineno
         and getattr(node, "name", "<lambda>") == code.co_name
     ]

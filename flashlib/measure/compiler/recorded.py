@@ -2,26 +2,19 @@
 
 programs.jsonl has a row for each lowered program, and is only ever added to. Other versions of JAX
 lower differently, so sources.json, which `make record` generates, leads from a program's Python
-source to its row. While FLASHLIB_RECORD names a file, all that is asked for is logged there.
+source to its row.
 """
 
-import contextlib
 import dataclasses
 import functools
 import json
-import os
-from collections.abc import Iterator
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from flashlib.kernels.partitioning import CHOICE
-from flashlib.measure.compiler.describing import describe
 from flashlib.measure.compiler.fingerprint import fingerprint
 from flashlib.measure.compiler.report import Report
-from flashlib.measure.jaxprs.equations import equations
 from flashlib.measure.jaxprs.lowering import LoweringError, lower
 from flashlib.measure.reading import Failure
 from flashlib.measure.request import Request
@@ -30,7 +23,6 @@ FOLDER = Path(__file__).parents[1] / "data" / "recorded"
 TABLE, INDEX = "programs.jsonl", "sources.json"
 FORMAT = 2
 KEYED_WITH_JAX = "0.11.2"  # the version whose lowering the table's keys come from
-LOG_VARIABLE = "FLASHLIB_RECORD"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +30,7 @@ class Lookup:
     report: Report
     program: str | None = None  # its key, if that is known
     stack: str | None = None  # the versions that made the report, if it is a recorded one
+    source: str | None = None  # its key in the index, if that is how it was found
     is_compiled_now: bool = False
     jaxpr: Any = None  # if the program was traced on the way
 
@@ -48,14 +41,15 @@ def can_key_programs() -> bool:
 
 def look_up(request: Request, in_detail: bool, trusts_index: bool) -> Lookup:
     """Lowering is exact, and takes up to some seconds. The index takes none, and works anywhere."""
-    may_use_index = (trusts_index and not is_logging()) or not can_key_programs()
-    if may_use_index and (answer := by_source(request, in_detail)):
+    if (trusts_index or not can_key_programs()) and (answer := by_source(request, in_detail)):
         return answer
     return _by_program(request, in_detail)
 
 
 def by_source(request: Request, in_detail: bool) -> Lookup | None:
-    return _row(_sources().get(source_key(request)), in_detail)
+    source = source_key(request)
+    answer = _row(_sources().get(source), in_detail)
+    return answer and dataclasses.replace(answer, source=source)
 
 
 def source_key(request: Request) -> str | None:
@@ -99,44 +93,6 @@ def _row(program: str | None, in_detail: bool) -> Lookup | None:
     if in_detail and not (report.operations or report.failure):
         return None
     return Lookup(report, program, row["stack"])
-
-
-def is_logging() -> bool:
-    return LOG_VARIABLE in os.environ
-
-
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
-    """Keep what is asked for meanwhile out of the log, and so out of the record."""
-    path = os.environ.pop(LOG_VARIABLE, None)
-    try:
-        yield
-    finally:
-        if path:
-            os.environ[LOG_VARIABLE] = path
-
-
-def log(request: Request, in_detail: bool, answer: Lookup) -> None:
-    """For tools/record.py, which alone writes the record."""
-    stored = look_up(request, in_detail, trusts_index=False) if answer.is_compiled_now else answer
-    entry: dict[str, Any] = {
-        "source": source_key(request),
-        "program": stored.program,
-        "about": describe(request),
-        "is_recorded": stored.stack is not None,
-        # The library's kernels may change, and are then priced from their traces.
-        "needs_no_row": stored.jaxpr is not None and _calls_attention(stored.jaxpr),
-    }
-    if answer.is_compiled_now:
-        brief = dataclasses.replace(answer.report, operations=(), activity=None)
-        stack = ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "libtpu"))
-        entry |= {"stack": stack, "report": (answer.report if in_detail else brief).to_json()}
-    with Path(os.environ[LOG_VARIABLE]).open("a", encoding="utf-8") as file:
-        print(json.dumps(entry), file=file)
-
-
-def _calls_attention(jaxpr: Any) -> bool:
-    return any(equation.primitive is CHOICE for equation in equations(jaxpr))
 
 
 @functools.cache
