@@ -177,23 +177,23 @@ def _describe_function(fn: types.FunctionType, seen: dict[int, Any]) -> Any:
             referred[name] = {
                 n: member
                 for n, member in members.items()
-                if not isinstance(member, types.ModuleType) or f"['attr', '{n}']" in tree
+                if not isinstance(member, types.ModuleType) or f"['attr', '{n}']" in repr(tree)
             }
     return [tree, _describe([fn.__defaults__, fn.__kwdefaults__, vars(fn), referred], seen)]
 
 
 @functools.lru_cache(maxsize=4096)
-def _read(code: types.CodeType, file: str) -> tuple[str, list[str], list[str]]:
-    """A function's syntax tree as text, the words in it, and those of them that are globals.
+def _read(code: types.CodeType, file: str) -> tuple[Any, list[str], list[str]]:
+    """A function's syntax tree, the words in it, and those of them that are globals.
 
-    Code compares equal whatever its file, and may do so though its source differs.
+    `file` is for the cache, since code compares equal whatever its file.
     """
     definition = _definition(code, file)
     if not set(_imports(definition)) <= _LIBRARIES:
         raise _Opaque
     tree = _plain(definition)
     words = set(_strings(tree))
-    return repr(tree), sorted(words), sorted(words.intersection(_global_names(code)))
+    return tree, sorted(words), sorted(words.intersection(_global_names(code)))
 
 
 def _imports(definition: ast.AST) -> Iterator[str]:
