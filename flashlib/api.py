@@ -58,8 +58,9 @@ def attention(
         return_residual: also return the logsumexp, (batch, queries, heads) in float32.
         implementation: by default the best for the platform. Off a TPU, "pallas" is interpreted.
         segment_ids: a query sees only the keys with its own id. A pair is (queries', keys').
-        query_offset: the first query's position among the keys, 0 if not given. Against a cache
-            it must be given, and the slots that no query sees may hold anything.
+        query_offset: the first query's position among the keys, 0 if not given. A lone query
+            against many keys must give it, if `is_causal` or a window is set. The slots of a cache
+            that no query sees may hold anything.
         logit_softcap: replaces each scaled score s by cap · tanh(s / cap), before the bias.
 
     Returns:
@@ -68,6 +69,7 @@ def attention(
     q, k, v = (x.swapaxes(1, 2) for x in arguments.checked(query=query, key=key, value=value))
     scores_shape = (*q.shape[:3], k.shape[2])
     batch, _, queries, keys = scores_shape
+    arguments.check_flag("is_causal", is_causal)
     offset = arguments.first_position(query_offset, is_causal, local_window_size, queries, keys)
     visibility = Mask(
         queries,
@@ -137,6 +139,7 @@ def _one_share(
     query: Array, key: Array, value: Array, is_causal: bool, query_offset: Any
 ) -> tuple[Inputs, Settings]:
     q, k, v = (x.swapaxes(1, 2).astype(working_dtype(query)) for x in (query, key, value))
+    arguments.check_flag("is_causal", is_causal)
     band = arguments.band(is_causal, None, query_offset, q.shape[0])
     inputs = varying_alike(Inputs(q, k, v, None, Mask(q.shape[2], k.shape[2], **band)))
     scoring = Scoring(q.shape[3] ** -0.5, None, False, matmul_precision(q.dtype))

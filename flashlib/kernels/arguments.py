@@ -188,9 +188,8 @@ def check_flag(name: str, x: Any) -> None:
         raise TypeError(f"{name} is {x!r}; pass True or False")
 
 
-def first_position(x: Any, is_causal: Any, window: Any, queries: int, keys: int) -> Any:
+def first_position(x: Any, is_causal: bool, window: Any, queries: int, keys: int) -> Any:
     """At position 0 a lone query would ignore its cache, which nobody means without saying so."""
-    check_flag("is_causal", is_causal)
     if x is None and queries == 1 and keys not in (0, 1) and (is_causal or window is not None):
         name = "is_causal" if is_causal else "local_window_size"
         raise ValueError(
@@ -200,9 +199,8 @@ def first_position(x: Any, is_causal: Any, window: Any, queries: int, keys: int)
     return 0 if x is None else x
 
 
-def band(is_causal: Any, window: Any, offset: Any, batch: int) -> dict[str, Any]:
+def band(is_causal: bool, window: Any, offset: Any, batch: int) -> dict[str, Any]:
     """The bounds on `key - query`, as a Mask's fields."""
-    check_flag("is_causal", is_causal)
     left, right = _window(window)
     if _is_int(offset) and abs(int(offset)) > FAR:
         raise ValueError(f"query_offset is {offset}; pass one within ±{FAR}")
@@ -245,7 +243,7 @@ def _near(x: Any, most: int) -> Any:
 
 def scale(x: Any, q: Array) -> tuple[float, Float[Array, "1 1 1 1"] | None]:
     """As a part that is known when tracing, and a part that is not."""
-    cure = "pass one finite number, or None for 1/sqrt(dim)"
+    remedy = "pass one finite number, or None for 1/sqrt(dim)"
     if x is None:
         if jax.export.is_symbolic_dim(q.shape[3]):
             raise ValueError("query has a symbolic head size, so scale has no default; pass one")
@@ -257,27 +255,27 @@ def scale(x: Any, q: Array) -> tuple[float, Float[Array, "1 1 1 1"] | None]:
             "multiply query by them"
         )
     if not isinstance(x, jax.core.Tracer):
-        return _number("scale", np.reshape(x, ()) if np.ndim(x) else x, cure), None
+        return _number("scale", np.reshape(x, ()) if np.ndim(x) else x, remedy), None
     if not jnp.isdtype(x.dtype, ("integral", "real floating")):
-        raise TypeError(f"scale has dtype {x.dtype}; {cure}")
+        raise TypeError(f"scale has dtype {x.dtype}; {remedy}")
     return 1.0, x.astype(sum_dtype(q)).reshape(1, 1, 1, 1)
 
 
 def cap(x: Any) -> float | None:
-    cure = "pass a positive number, or None for no cap"
-    if x is not None and (x := _number("logit_softcap", x, cure)) <= 0:
-        raise ValueError(f"logit_softcap is {x}; {cure}")
+    remedy = "pass a positive number, or None for no cap"
+    if x is not None and (x := _number("logit_softcap", x, remedy)) <= 0:
+        raise ValueError(f"logit_softcap is {x}; {remedy}")
     return x
 
 
-def _number(name: str, x: Any, cure: str) -> float:
+def _number(name: str, x: Any, remedy: str) -> float:
     """One finite real number that is known when tracing."""
     if np.ndim(x):
-        raise TypeError(f"{name} has shape {np.shape(x)}; {cure}")
+        raise TypeError(f"{name} has shape {np.shape(x)}; {remedy}")
     if isinstance(x, jax.core.Tracer):
-        raise TypeError(f"{name} is traced; {cure} (under jit, make it static)")
+        raise TypeError(f"{name} is traced; {remedy} (under jit, make it static)")
     if not any(jnp.issubdtype(np.asarray(x).dtype, t) for t in (jnp.integer, jnp.floating)):
-        raise TypeError(f"{name} is {x!r}; {cure}")
+        raise TypeError(f"{name} is {x!r}; {remedy}")
     if not math.isfinite(x):
-        raise ValueError(f"{name} is {x}; {cure}")
+        raise ValueError(f"{name} is {x}; {remedy}")
     return float(x)

@@ -19,16 +19,16 @@ from flashlib.kernels.sharding import on_each_device
 def attend(inputs: Inputs, settings: Settings, return_residual: bool) -> Any:
     """A logsumexp that is not wanted stays inside, where jax_debug_infs does not see its -inf."""
 
-    def on_one_device(share: Inputs) -> tuple[Array, Array | None]:
+    def on_one_device(shard: Inputs) -> tuple[Array, Array | None]:
         if inputs.is_empty:
-            return _results_of_no_scores(share)
-        k, v = map(share.mask.without_unseen, (share.k, share.v))
-        share = share._replace(k=k, v=v)
+            return _results_of_no_scores(shard)
+        k, v = map(shard.mask.without_unseen, (shard.k, shard.v))
+        shard = shard._replace(k=k, v=v)
         if settings.back_end.cudnn == "always":
-            return _cudnn_on_a_gpu(share, settings), None
+            return _cudnn_on_a_gpu(shard, settings), None
         if settings.back_end.cudnn == "without gradients":
-            return _cudnn_unless_differentiated(share, settings), None
-        return _in_the_working_dtype(share, settings, return_residual)
+            return _cudnn_unless_differentiated(shard, settings), None
+        return _in_the_working_dtype(shard, settings, return_residual)
 
     out, lse = on_each_device(on_one_device, inputs)
     return (out, lse) if return_residual else out

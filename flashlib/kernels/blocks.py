@@ -15,6 +15,7 @@ from flashlib.kernels.scoring import Inputs, Scoring
 from flashlib.kernels.visibility import Bound, Index, Mask, Span
 
 Ref = Any  # Pallas has no public type for its references that mypy can index
+Location = tuple[Index, Index, Index, Index]  # a sequence, a head, a block and a chunk
 ZERO = np.int32(0)  # a plain 0 would have 64 bits under jax_enable_x64, which a TPU refuses
 NUMBERS_IN_A_SPAN = len(Span._fields)
 SCALARS = ("lowest", "highest", "query_lengths", "key_lengths")
@@ -47,8 +48,8 @@ class Matrix(NamedTuple):
 def matmul(a: Matrix, b: Matrix, axes: str, scoring: Scoring) -> Float[Array, "rows columns"]:
     """The product with these axes: a sum over the letter that they leave out."""
     a, b = (a, b) if axes[0] in a.axes else (b, a)
-    (shared,) = set(a.axes) - set(axes)
-    sums = ((a.axes.index(shared),), (b.axes.index(shared),)), ((), ())
+    (summed,) = set(a.axes) - set(axes)
+    sums = ((a.axes.index(summed),), (b.axes.index(summed),)), ((), ())
     return jax.lax.dot_general(a.values, b.values, sums, scoring.precision, jnp.float32)
 
 
@@ -120,11 +121,11 @@ def span_of(table: dict[str, Ref], batch: Index, block: Index, blocks: int) -> S
 
 @dataclasses.dataclass(frozen=True)
 class Specs:
-    """`locate` turns a step of the grid, and the tables, into (batch, head, block, chunk)."""
+    """`locate` turns a step of the grid, and the tables, into a Location."""
 
     plan: Plan
     group: int
-    locate: Callable[..., tuple[Index, Index, Index, Index]]
+    locate: Callable[..., Location]
 
     def _spec(
         self, shape: tuple[int, ...], pick: Callable[..., tuple], group: int = 1

@@ -20,9 +20,9 @@ def through_cap(
     """A tile's weights for the mean key, its dS, and what `excess` needs summed unrounded."""
     if not scoring.cap:
         return p, d_logits, []
-    slope = scoring.slope_of_cap(products)
-    ds = d_logits * slope
-    return p * slope, ds, [ds, d_logits]
+    derivative = scoring.cap_derivative(products)
+    ds = d_logits * derivative
+    return p * derivative, ds, [ds, d_logits]
 
 
 def excess(sums: Sequence[Scores], d_lse: Scores, scoring: Scoring) -> Scores:

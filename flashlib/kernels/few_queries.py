@@ -138,5 +138,7 @@ def forward_for_few(
         interpret=interpret,
         name="attention_decode",
     )(blocks.tables(inputs, plan), q, flipped(k, dim), flipped(v, dim_v))
-    out, top, total = (x[:, :, :real_rows].reshape(batch, heads, queries, -1) for x in results)
-    return out, jnp.stack([top[..., 0], total[..., 0]], axis=2)
+    out, row_max, row_sum = (
+        x[:, :, :real_rows].reshape(batch, heads, queries, -1) for x in results
+    )
+    return out, jnp.stack([row_max[..., 0], row_sum[..., 0]], axis=2)

@@ -56,19 +56,19 @@ def _online_softmax(step: Step, wants: Wants, results: Sequence[Ref], state: Seq
     def finish() -> None:
         if wants.gradients:
             divisor, weighted = step.sum_and_product(acc)
-            total = sum_ref[...].sum(axis=0, keepdims=True) if wants.logsumexp else divisor
+            row_sum = sum_ref[...].sum(axis=0, keepdims=True) if wants.logsumexp else divisor
             out = weighted * reciprocal(divisor)
         else:
-            total = sum_ref[...].sum(axis=0, keepdims=True)
-            out = acc[...] * reciprocal(total)
+            row_sum = sum_ref[...].sum(axis=0, keepdims=True)
+            out = acc[...] * reciprocal(row_sum)
         if step.mask.query_lengths is not None:
-            is_real = jax.lax.broadcasted_iota(jnp.int32, total.shape, 1) < step.real_queries
-            total, out = jnp.where(is_real, total, 0.0), jnp.where(is_real, out, 0.0)
+            is_real = jax.lax.broadcasted_iota(jnp.int32, row_sum.shape, 1) < step.real_queries
+            row_sum, out = jnp.where(is_real, row_sum, 0.0), jnp.where(is_real, out, 0.0)
         out = Matrix(out, "eq").as_(step.tokens(out_ref, "qe").axes)
         out_ref[...] = out.astype(out_ref.dtype)
         for ref in remainder_refs:
             ref[...] = (out - step.rounded(out).astype(out.dtype)).astype(ref.dtype)
-        stats_ref[:1], stats_ref[1:] = max_ref[...], total
+        stats_ref[:1], stats_ref[1:] = max_ref[...], row_sum
 
 
 def forward(

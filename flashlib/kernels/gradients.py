@@ -31,17 +31,17 @@ def _forward(inputs: Inputs, settings: Settings, wants: Wants) -> tuple[Array, .
 
 
 def _backward(
-    inputs: Inputs, settings: Settings, saved: Saved, is_share: bool
+    inputs: Inputs, settings: Settings, saved: Saved, is_partial: bool
 ) -> tuple[Array, ...]:
     plan = backward_plan(inputs, settings.scoring, settings.limits)
-    kernel = functools.partial(backward, is_share=is_share)
-    loops = functools.partial(xla.backward, scoring=settings.scoring, is_share=is_share)
+    kernel = functools.partial(backward, is_partial=is_partial)
+    loops = functools.partial(xla.backward, scoring=settings.scoring, is_partial=is_partial)
     return run_pass(settings, kernel, plan, loops, inputs, saved)
 
 
 def _logsumexp(stats: Float[Array, "b h 2 q"], scoring: Scoring) -> Float[Array, "b h q"]:
-    top, total = stats[:, :, 0], stats[:, :, 1]
-    return jnp.where(total == 0, -jnp.inf, top * scoring.unit + jnp.log(total))
+    row_max, row_sum = stats[:, :, 0], stats[:, :, 1]
+    return jnp.where(row_sum == 0, -jnp.inf, row_max * scoring.unit + jnp.log(row_sum))
 
 
 def unrounded_results(inputs: Inputs, settings: Settings) -> Results:
@@ -56,7 +56,7 @@ def gradients_given(
 ) -> tuple[Array, ...]:
     """The backward pass for the weights exp(logit - lse), where lse covers further keys too."""
     stats = jnp.stack([lse / settings.scoring.unit, jnp.ones_like(lse), jnp.zeros_like(lse)], 2)
-    return _backward(inputs, settings, Saved(d_out, (out,), stats), is_share=True)
+    return _backward(inputs, settings, Saved(d_out, (out,), stats), is_partial=True)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
@@ -78,15 +78,15 @@ def _forward_and_save(primals: Any, settings: Settings, wants_lse: bool) -> tupl
 
 def _pull_back(settings: Settings, _: bool, residuals: Any, cotangents: Any) -> tuple[Inputs]:
     inputs, out, stats, learnt_bias = residuals
-    top, total = stats[:, :, 0], stats[:, :, 1]
+    row_max, row_sum = stats[:, :, 0], stats[:, :, 1]
     d_out, d_lse = (
         jnp.zeros_like(like) if isinstance(x, SymbolicZero) else x
-        for x, like in zip(cotangents, (out[0], top), strict=True)
+        for x, like in zip(cotangents, (out[0], row_max), strict=True)
     )
-    stats = jnp.stack([top, reciprocal(total), d_lse], axis=2)
-    stats = jnp.where(total[:, :, None] == 0, 0, stats)  # a padded query may have left NaN
+    stats = jnp.stack([row_max, reciprocal(row_sum), d_lse], axis=2)
+    stats = jnp.where(row_sum[:, :, None] == 0, 0, stats)  # a padded query may have left NaN
     saved = Saved(d_out, out, stats)
-    dq, dk, dv = _backward(inputs, settings, saved, is_share=False)
+    dq, dk, dv = _backward(inputs, settings, saved, is_partial=False)
     gradients = Inputs(dq, dk, dv, None, jax.tree.map(lambda _: None, inputs.mask))
     if learnt_bias is not None:  # loops, since it may be a sum over any of the kernel's grid axes
         gradients = gradients._replace(bias=xla.bias_gradient(inputs, saved, settings.scoring))

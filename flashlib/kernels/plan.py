@@ -102,7 +102,7 @@ def forward_plan(inputs: Inputs, scoring: Scoring, limits: Limits) -> Plan | Non
     most_keys = room.keys
     if mask.window is not None:
         most_keys = min(most_keys, WINDOWS_A_CHUNK * max(mask.window, key_block))
-    chunk = _even_share(mask.keys, most_keys, key_block)
+    chunk = _even_split(mask.keys, most_keys, key_block)
     ahead = TILES_AHEAD_OF_A_WIDE_MXU if mask.has_band and limits.mxu > LANES else TILES_AHEAD
     tile, on_mxu = (limits.mxu, TILE_QUERIES), _mxu_has_time(inputs.v.shape[3], limits)
     plan = Plan(query_block, key_block, chunk, *tile, ahead, heads=1, sums_on_the_mxu=on_mxu)
@@ -116,7 +116,7 @@ def backward_plan(inputs: Inputs, scoring: Scoring, limits: Limits) -> Plan | No
     if room is None:
         return None
     query_block, key_block = _usual_blocks(inputs.mask, room)
-    chunk = _even_share(inputs.mask.keys, room.keys, key_block)
+    chunk = _even_split(inputs.mask.keys, room.keys, key_block)
     tile = BACKWARD_TILE_KEYS, BACKWARD_TILE_QUERIES
     # Only a cap gives the vector unit more to do than six matmuls give the MXU.
     on_mxu = bool(scoring.cap) and _mxu_has_time(inputs.q.shape[3], limits)
@@ -153,12 +153,12 @@ def _usual_blocks(mask: Mask, room: Room) -> tuple[int, int]:
     query_block = _least_waste(mask.queries, room.block)
     if mask.has_band and mask.queries > LANES:
         return query_block, query_block  # so that an edge crosses every block in the same way
-    return query_block, _even_share(mask.keys, room.block, LANES)
+    return query_block, _even_split(mask.keys, room.block, LANES)
 
 
 def _blocks_with_nothing_to_skip(mask: Mask, room: Room, limits: Limits) -> tuple[int, int]:
     longest = LONG_BLOCK * room.block * USUAL_WIDTH // room.width
-    key_block = _even_share(mask.keys, min(longest, room.keys), LANES)
+    key_block = _even_split(mask.keys, min(longest, room.keys), LANES)
     is_lone = mask.keys <= key_block
     most_queries = min(room.block, LONE_BLOCK * limits.mxu) if is_lone else room.block
     return _least_waste(mask.queries, most_queries), key_block
@@ -177,10 +177,10 @@ def _heads_a_step(inputs: Inputs, plan: Plan, room: Room, limits: Limits) -> int
     most = min(unrolled, limits.vmem // 2 // head_bytes)
     heads, group = math.prod(inputs.q.shape[:2]), inputs.q.shape[1] // inputs.v.shape[1]
 
-    def shares_out_evenly(count: int) -> bool:
+    def divides_evenly(count: int) -> bool:
         return heads % count == 0 and (count % group == 0 or group % count == 0)
 
-    return max(filter(shares_out_evenly, range(2, most + 1)), default=1)
+    return max(filter(divides_evenly, range(2, most + 1)), default=1)
 
 
 def is_one_block(mask: Mask, plan: Plan) -> bool:
@@ -202,7 +202,7 @@ def _least_waste(length: int, largest: int) -> int:
     return min(range(LANES, largest + 1, LANES), key=cost)
 
 
-def _even_share(length: int, limit: int, unit: int) -> int:
+def _even_split(length: int, limit: int, unit: int) -> int:
     """The size, in whole units, of the fewest equal parts within `limit`: 1,025 is 2 × 640."""
     units = pl.cdiv(length, unit)
     parts = pl.cdiv(units, max(limit // unit, 1))

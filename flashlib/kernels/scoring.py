@@ -84,11 +84,11 @@ class Scoring:
     def exp(self, logits: Scores) -> Scores:
         return jnp.exp2(logits * (self.unit * math.log2(math.e)))
 
-    def slope_of_cap(self, products: Scores) -> Scores:
+    def cap_derivative(self, products: Scores) -> Scores:
         assert self.cap
         return 1 - jnp.tanh(products * (self.scale / self.cap)) ** 2
 
 
-def reciprocal(total: Scores) -> Scores:
+def reciprocal(row_sum: Scores) -> Scores:
     """Zero for a query that saw no key, which makes its output and its weights zero."""
-    return jnp.where(total == 0, 0.0, 1 / total)
+    return jnp.where(row_sum == 0, 0.0, 1 / row_sum)

@@ -1,4 +1,4 @@
-"""Runs a back end on each device's share of the batch and the heads."""
+"""Runs a back end on each device's shard of the batch and the heads."""
 
 from collections.abc import Callable
 from typing import Any

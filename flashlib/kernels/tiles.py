@@ -1,5 +1,6 @@
 """What is settled before a kernel runs: the kinds of block that it meets, and the tiles of each."""
 
+import functools
 import itertools
 from typing import NamedTuple
 
@@ -33,15 +34,15 @@ def kinds_of_block(mask: Mask, plan: Plan) -> Kinds:
     if plan.query_block != plan.key_block and mask.has_band:
         return Kinds(_rectangle(len(keys), plan), {}, [], has_others=True)
 
-    def share(shift: int) -> str:
-        return _share_in_band(mask, keys, queries, shift)
+    def overlap(shift: int) -> str:
+        return _overlap_with_band(mask, keys, queries, shift)
 
     shifts = range(-first_queries[-1], mask.keys, plan.key_block)
-    has_clear = any(share(s) == "all" for s in shifts if whole and s < whole * len(keys))
-    has_tail = rest and any(share(whole * len(keys) - q) == "all" for q in first_queries)
+    has_clear = any(overlap(s) == "all" for s in shifts if whole and s < whole * len(keys))
+    has_tail = rest and any(overlap(whole * len(keys) - q) == "all" for q in first_queries)
     return Kinds(
         _rectangle(len(keys), plan) if has_clear else [],
-        {shift: _staircase(mask, plan, shift) for shift in shifts if share(shift) == "some"},
+        {shift: _staircase(mask, plan, shift) for shift in shifts if overlap(shift) == "some"},
         _rectangle(rest, plan) if has_tail and mask.is_fixed else [],
         has_others=not mask.is_fixed,
     )
@@ -51,7 +52,7 @@ def cut(span: range, size: int) -> list[range]:
     return [span[i : i + size] for i in range(0, len(span), size)]
 
 
-def _share_in_band(mask: Mask, keys: range, queries: range, shift: int) -> str:
+def _overlap_with_band(mask: Mask, keys: range, queries: range, shift: int) -> str:
     low, high = mask.band
     least, most = shift + keys[0] - queries[-1], shift + keys[-1] - queries[0]
     low, high = least if low is None else low, most if high is None else high
@@ -75,10 +76,10 @@ def _staircase(mask: Mask, plan: Plan, shift: int) -> list[Tile]:
     tiles = []
     for keys in cut(range(plan.key_block), min(STAIR, plan.tile_keys)):
         steps = cut(range(plan.query_block), STAIR)
-        shares = [_share_in_band(mask, keys, queries, shift) for queries in steps]
-        for share, run in itertools.groupby(zip(shares, steps, strict=True), key=lambda x: x[0]):
-            if share != "none":
-                alike = [queries for _, queries in run]
+        overlap_of = functools.partial(_overlap_with_band, mask, keys, shift=shift)
+        for overlap, run in itertools.groupby(steps, overlap_of):
+            if overlap != "none":
+                alike = list(run)
                 columns = cut(range(alike[0].start, alike[-1].stop), plan.tile_queries)
-                tiles += [Tile(keys, c, share == "some" or not is_band_alone) for c in columns]
+                tiles += [Tile(keys, c, overlap == "some" or not is_band_alone) for c in columns]
     return tiles

@@ -125,8 +125,9 @@ def forward(inputs: Inputs, scoring: Scoring, wants: Wants) -> tuple[Float[Array
 
         column, acc = (_zeros(inputs, *lead, queries.size, width) for width in (1, dim_v))
         totals = [column, column] if wants.gradients else [column]
-        top, totals, acc = over_keys(merge, (column + jnp.finfo(acc.dtype).min, totals, acc))
-        stats = jnp.concatenate([jnp.where(totals[0] == 0, 0, top), totals[0]], 3).swapaxes(2, 3)
+        row_max, totals, acc = over_keys(merge, (column + jnp.finfo(acc.dtype).min, totals, acc))
+        row_sum = totals[0]
+        stats = jnp.concatenate([jnp.where(row_sum == 0, 0, row_max), row_sum], 3).swapaxes(2, 3)
         parts = [out := acc * reciprocal(totals[-1])]
         if wants.remainder(inputs):
             parts = [rounded := _rounded(out, inputs, scoring), out - rounded]
@@ -141,85 +142,86 @@ def forward(inputs: Inputs, scoring: Scoring, wants: Wants) -> tuple[Float[Array
     return out, stats, *remainders
 
 
-class Known(NamedTuple):
+class RowStats(NamedTuple):
     """What the backward pass knows of each query in a row of tiles."""
 
     d_out: Float[Array, "b h q e"]
-    top: Float[Array, "b h q 1"]
-    share: Float[Array, "b h q 1"]
+    row_max: Float[Array, "b h q 1"]
+    inv_sum: Float[Array, "b h q 1"]
     d_lse: Float[Array, "b h q 1"]
     delta: Float[Array, "b h q 1"]
 
     @classmethod
-    def of(cls, queries: Piece, inputs: Inputs, saved: Saved, scoring: Scoring) -> "Known":
+    def of(cls, queries: Piece, inputs: Inputs, saved: Saved, scoring: Scoring) -> "RowStats":
         d_out = queries.real(saved.d_out, stop=inputs.mask.query_lengths)
-        top, share, d_lse = jnp.split(queries.of(saved.stats, 3).swapaxes(2, 3), 3, axis=3)
-        out = functools.reduce(jnp.add, (queries.of(x).astype(top.dtype) for x in saved.out))
-        products = out * _rounded(d_out.astype(top.dtype), inputs, scoring)
+        row_max, inv_sum, d_lse = jnp.split(queries.of(saved.stats, 3).swapaxes(2, 3), 3, axis=3)
+        out = functools.reduce(jnp.add, (queries.of(x).astype(row_max.dtype) for x in saved.out))
+        products = out * _rounded(d_out.astype(row_max.dtype), inputs, scoring)
         # The logsumexp's gradient for each logit is that logit's weight.
-        delta = jnp.where(share == 0, 0, products.sum(axis=3, keepdims=True) - d_lse)
-        return cls(d_out, top, share, d_lse, delta)
+        delta = jnp.where(inv_sum == 0, 0, products.sum(axis=3, keepdims=True) - d_lse)
+        return cls(d_out, row_max, inv_sum, d_lse, delta)
 
 
 def _d_logits(
-    inputs: Inputs, row: Known, scoring: Scoring, queries: Piece, keys: Piece
+    inputs: Inputs, stats: RowStats, scoring: Scoring, queries: Piece, keys: Piece
 ) -> tuple[Array, ...]:
     """A tile's q, k and products, its weights, and the gradient of its logits."""
     q, k, v, products, logits = _score(inputs, scoring, queries, keys)
-    p = scoring.exp(logits - row.top) * row.share
-    return q, k, products, p, p * (_matmul("qe ke qk", row.d_out, v, inputs, scoring) - row.delta)
+    p = scoring.exp(logits - stats.row_max) * stats.inv_sum
+    dp = _matmul("qe ke qk", stats.d_out, v, inputs, scoring)
+    return q, k, products, p, p * (dp - stats.delta)
 
 
 def backward(
-    inputs: Inputs, saved: Saved, scoring: Scoring, is_share: bool
+    inputs: Inputs, saved: Saved, scoring: Scoring, is_partial: bool
 ) -> tuple[Float[Array, "b _ _ _"], ...]:
     """dQ, dK and dV.
 
-    If these are only a share of the keys, dQ cannot be centred yet. It then stays unrounded, and
+    If these are only some of the keys, dQ cannot be centred yet. It then stays unrounded, and
     `centring`'s mean keys and sums come after dV.
     """
     lead, count = inputs.q.shape[:2], 2 + centring.count_unrounded(scoring)
     matmul = functools.partial(_matmul, inputs=inputs, scoring=scoring)
 
     def row(queries: Piece, over_keys: Callable[..., Any], totals: tuple[Array, ...]) -> Any:
-        known = Known.of(queries, inputs, saved, scoring)
+        stats = RowStats.of(queries, inputs, saved, scoring)
 
         def add(keys: Piece, state: tuple[Array, ...]) -> tuple[Array, ...]:
             dq, dk, dv, mean_key, *sums = state
-            q, k, products, p, d_logits = _d_logits(inputs, known, scoring, queries, keys)
+            q, k, products, p, d_logits = _d_logits(inputs, stats, scoring, queries, keys)
             weights, ds, unrounded = centring.through_cap(p, d_logits, products, scoring)
             weights, ds = (_rounded(x, inputs, scoring) for x in (weights, ds))
             terms = weights, ds, *unrounded
             return (
                 dq + matmul("qk kd qd", ds, k),
                 _add(dk, matmul("qk qd kd", ds, q) * scoring.scale, keys.start, 0),
-                _add(dv, matmul("qk qe ke", p, known.d_out), keys.start, 0),
+                _add(dv, matmul("qk qe ke", p, stats.d_out), keys.start, 0),
                 mean_key + matmul("qk kd qd", weights, k),
                 *(x + term.sum(axis=3, keepdims=True) for x, term in zip(sums, terms, strict=True)),
             )
 
-        all_dq, dk, dv, *of_a_share = totals
+        all_dq, dk, dv, *partials = totals
         column, rows = (_zeros(inputs, *lead, queries.size, n) for n in (1, inputs.q.shape[3]))
         dq, dk, dv, mean_key, *sums = over_keys(add, (rows, dk, dv, rows, *[column] * count))
-        if is_share:
-            mean_keys, all_sums = of_a_share
-            of_a_share = [
+        if is_partial:
+            mean_keys, all_sums = partials
+            partials = [
                 _add(mean_keys, mean_key, queries.start, 0),
                 _add(all_sums, jnp.concatenate(sums, axis=3).swapaxes(2, 3), 0, queries.start),
             ]
         else:
-            dq -= centring.excess(sums, known.d_lse, scoring) * mean_key
+            dq -= centring.excess(sums, stats.d_lse, scoring) * mean_key
         dq = (dq * scoring.scale).astype(all_dq.dtype)
-        return _add(all_dq, dq, queries.start, 0), dk, dv, *of_a_share
+        return _add(all_dq, dq, queries.start, 0), dk, dv, *partials
 
     dq, dk, dv = (_zeros(inputs, *x.shape) for x in (inputs.q, inputs.k, inputs.v))
     totals: tuple[Array, ...]
-    if is_share:
+    if is_partial:
         totals = dq, dk, dv, dq, _zeros(inputs, *lead, count, inputs.q.shape[2])
     else:
         totals = dq.astype(inputs.q.dtype), dk, dv
-    dq, dk, dv, *of_a_share = _sweep(inputs, row, totals)
-    return dq, dk.astype(inputs.k.dtype), dv.astype(inputs.v.dtype), *of_a_share
+    dq, dk, dv, *partials = _sweep(inputs, row, totals)
+    return dq, dk.astype(inputs.k.dtype), dv.astype(inputs.v.dtype), *partials
 
 
 def bias_gradient(inputs: Inputs, saved: Saved, scoring: Scoring) -> Float[Array, "#b #h #q #k"]:
@@ -227,10 +229,10 @@ def bias_gradient(inputs: Inputs, saved: Saved, scoring: Scoring) -> Float[Array
     shared = tuple(axis for axis, n in enumerate(inputs.bias.shape) if n == 1)
 
     def row(queries: Piece, over_keys: Callable[..., Any], total: Array) -> Array:
-        known = Known.of(queries, inputs, saved, scoring)
+        stats = RowStats.of(queries, inputs, saved, scoring)
 
         def add(keys: Piece, total: Array) -> Array:
-            *_, d_logits = _d_logits(inputs, known, scoring, queries, keys)
+            *_, d_logits = _d_logits(inputs, stats, scoring, queries, keys)
             return _add(total, d_logits.sum(shared, keepdims=True), queries.start, keys.start)
 
         return over_keys(add, total)
