@@ -1,4 +1,4 @@
-"""The kernels that docs/lowered.md lists, each at a size that a lesson or a model would use."""
+"""The kernels that docs/status.md lists, each at a size that a lesson or a model would use."""
 
 import re
 from functools import partial
@@ -68,5 +68,5 @@ def test_it_compiles(kernels, fn, arrays, chip):
 
 
 def test_the_page_lists_these_and_no_others():
-    page = (Path(__file__).parents[1] / "docs/lowered.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[1] / "docs/status.md").read_text(encoding="utf-8")
     assert set(re.findall(r"^\| `(?:\w+\.)*(\w+)`", page, re.MULTILINE)) == {c[0] for c in CALLS}

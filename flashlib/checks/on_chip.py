@@ -22,7 +22,7 @@ from flashlib.measure.reading import Reading
 from flashlib.measure.trace.tracing import trace_of
 
 CHIP = measure.CHIPS["v5e"]
-# Nine in ten of the trace's times are within about this of the compiler's (docs/measuring.md).
+# Nine in ten of the trace's times are within about this of the compiler's (docs/estimates.md).
 TIME_DOUBT = 0.25
 MAY_NOT_FIT = "Whether that fits in VMEM is too close to call"
 MAY_BE_SLOW = "That misses the target, but by less than the estimate's error"

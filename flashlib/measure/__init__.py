@@ -1,4 +1,4 @@
-"""What a function costs on a TPU, with or without one. docs/measuring.md gives the method."""
+"""What a function costs on a TPU, with or without one. docs/measuring.md has the API."""
 
 from flashlib.host.stack import has_compiler
 from flashlib.measure import published

@@ -7,7 +7,7 @@ KiB, MiB, GiB = 2**10, 2**20, 2**30
 
 @dataclasses.dataclass(frozen=True)
 class Chip:
-    """One TPU chip. docs/measuring.md says where the figures come from."""
+    """One TPU chip. docs/estimates.md says where the figures come from."""
 
     name: str
     device_kind: str  # as JAX reports it

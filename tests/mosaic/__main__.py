@@ -1,4 +1,4 @@
-"""Puts every kernel that we ship through Mosaic's open passes: see docs/lowered.md."""
+"""Puts every kernel that we ship through Mosaic's open passes: see docs/status.md."""
 
 import argparse
 import ast

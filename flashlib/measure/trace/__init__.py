@@ -1,1 +1,1 @@
-"""Prices a program from its jaxpr alone, with no compiler. docs/measuring.md gives the method."""
+"""Prices a program from its jaxpr alone, with no compiler. docs/estimates.md gives the method."""

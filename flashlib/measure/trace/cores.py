@@ -1,4 +1,4 @@
-"""The constants of each chip's core. docs/measuring.md says where each comes from."""
+"""The constants of each chip's core. docs/estimates.md says where each comes from."""
 
 import dataclasses
 import functools
