@@ -4,8 +4,8 @@ from pathlib import Path
 
 from flashlib import measure
 from flashlib.classroom.figures.canvas import canvas, picture
-from flashlib.classroom.figures.comparisons import draw_over_length
 from flashlib.classroom.figures.course_map import map_of_the_course
+from flashlib.classroom.figures.lengths import draw_over_length
 
 FIGURE = Path(__file__).parents[1] / "docs" / "headline.png"
 MAP = FIGURE.with_name("map.png")

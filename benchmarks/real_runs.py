@@ -11,7 +11,6 @@ from jax.experimental.pallas import tpu as pltpu
 from jax.experimental.pallas.ops.tpu import flash_attention as flash
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
 from jaxtyping import Array, Float
-from tools.released import add
 
 from benchmarks import calibrate
 from flashlib.measure import published, shaped
@@ -72,8 +71,14 @@ def _matmul(run: V5eRun, a: Matrix, b: Matrix) -> Matrix:
     )(a, b)
 
 
+def _add_blocks(x_ref: Ref, y_ref: Ref, out_ref: Ref) -> None:
+    out_ref[...] = x_ref[...] + y_ref[...]
+
+
 def _add(run: V5eRun, x: Matrix, y: Matrix) -> Matrix:
-    return add(x, y, (run.blocks[0], run.blocks[1]))
+    spec = pl.BlockSpec(run.blocks, lambda i, j: (i, j))
+    grid = tuple(n // size for n, size in zip(x.shape, run.blocks, strict=True))
+    return pl.pallas_call(_add_blocks, x, grid=grid, in_specs=[spec, spec], out_specs=spec)(x, y)
 
 
 def on_v5e() -> Iterator[TimedRun]:

@@ -12,28 +12,27 @@ from pathlib import Path
 import cloudpickle
 import nbformat
 
+from flashlib.measure import estimating
 from flashlib.measure.compiler import recorded
 from flashlib.measure.compiler.report import Report
 from flashlib.measure.request import Request
 from tools import record
 
 FOLDER = record.ROOT / "build" / "programs"
-_SCRIPTS = "from tools import record\nfor script in record.SCRIPTS.values(): script()"
+_COMPARISON = "from tools import record\nrecord.run_comparison()"
 
 
 def keep_requests_in(folder: str) -> None:
     """Call this in a notebook's kernel."""
-    log = recorded.log
 
-    def log_and_keep(request: Request, in_detail: bool, answer: recorded.Lookup) -> None:
-        log(request, in_detail, answer)
+    def keep(request: Request, in_detail: bool, answer: recorded.Lookup) -> None:
         (Path(folder) / str(answer.program)).write_bytes(cloudpickle.dumps(request))
 
-    recorded.log = log_and_keep
+    estimating.listeners.append(keep)
 
 
 def _collect() -> None:
-    record.insist_on_the_reference_stack()
+    record.require_the_reference_stack()
     unfinished = FOLDER.with_suffix(".partial")
     shutil.rmtree(unfinished, ignore_errors=True)
     unfinished.mkdir(parents=True)
@@ -44,7 +43,7 @@ def _collect() -> None:
     )
     askers = {record.name_of(path): nbformat.read(path, 4) for path in record.notebooks()}
     askers = {name: notebook for name, notebook in askers.items() if name in recorded.index()}
-    askers["scripts"] = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(_SCRIPTS)])
+    askers["comparison"] = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(_COMPARISON)])
     for name, notebook in askers.items():
         print(f"collecting the programs of {name}", flush=True)
         notebook.cells.insert(0, first)

@@ -7,10 +7,13 @@ In a notebook's kernel, with the repository on `sys.path`, this line lasts until
 
     from tests.stand_in import attach; host = attach("v6e")
 
-The seam is the name `jax` in measure/timing.py and measure/pricing.py, so all of their code runs.
+The seam is the name `jax` in measure's timing.py and pricing.py, so all of their code runs.
 To every other module the machine is still a CPU. Nothing is executed: a program's memory is the
 record's, or else the trace's, and its time is `host.kind.slowdown` times the estimate for
 `host.kind.model`. The check of values before results are saved is made up too.
+
+The library's kernels with gradients are not in the record, and take seconds to trace at each
+length. So lesson 07's stand in for them, unless `attached` is given traces_the_library=True.
 
 While it is attached, `time.perf_counter()` is a fake clock, which `host.now` also gives. It starts
 at 0, and only compiling (COMPILE_SECONDS) and running (DISPATCH_SECONDS more than the program's
@@ -36,7 +39,8 @@ from flashlib.measure import Work, estimating, pricing
 from flashlib.measure.chips import CHIPS, GiB, MiB
 from flashlib.measure.comparison import results_file
 from flashlib.measure.comparison.correctness import ValueCheck
-from flashlib.measure.compiler import fingerprint, recorded
+from flashlib.measure.comparison.versions import VERSIONS, Version
+from flashlib.measure.compiler import recorded
 from flashlib.measure.device import timing
 from flashlib.measure.jaxprs.lowering import as_if_on
 
@@ -206,42 +210,28 @@ def _frozen(x):
     return tuple(map(_frozen, x)) if isinstance(x, tuple) else x
 
 
-def _code_and_file(code):
-    return code, code.co_filename
+def _remembering(source_key):
+    """Naming a program by its source is most of what is left of a sweep's time."""
+    keys = {}
 
-
-def _listing(generate):
-    return lambda x: list(generate(x))
-
-
-def _remembering(fn, key):
-    answers = {}
-
-    def remembered(x):
+    def remembered(request):
         try:
-            found = key(x)
-            hash(found)
+            hash(found := _frozen(tuple(vars(request).values())))
         except TypeError:  # an array of integers
-            return fn(x)
-        if found not in answers:
-            answers[found] = fn(x)
-        return answers[found]
+            return source_key(request)
+        if found not in keys:
+            keys[found] = source_key(request)
+        return keys[found]
 
     return remembered
 
 
-# Naming a program by its source is most of what is left of a sweep's time.
-_SHORTCUTS = [
-    (
-        recorded,
-        "source_key",
-        _remembering(recorded.source_key, lambda r: _frozen(tuple(vars(r).values()))),
-    ),
-    (fingerprint, "_definition", _remembering(fingerprint._definition, _code_and_file)),
-    (fingerprint, "_plain", _remembering(fingerprint._plain, lambda node: (type(node), node))),
-    (fingerprint, "_imports", functools.cache(_listing(fingerprint._imports))),
-    (fingerprint, "_global_names", functools.cache(_listing(fingerprint._global_names))),
-]
+_source_key = _remembering(recorded.source_key)
+
+
+class _RecordedLibrary(Version):
+    def program(self, w, fn=None):
+        return VERSIONS["pallas"].program(w, fn) if w.gradients else super().program(w, fn)
 
 
 class Host:
@@ -316,10 +306,9 @@ class Host:
         estimate = functools.partial(
             estimating.estimate, fn, *shapes, chip=self.kind.model, fresh=False, **asked
         )
-        with recorded.paused():
-            model = estimate()
-            if not model.time and not model.failure:
-                model = dataclasses.replace(model, time=estimate(using="trace").time)
+        model = estimate()
+        if not model.time and not model.failure:
+            model = dataclasses.replace(model, time=estimate(using="trace").time)
         if limit and model.vmem and model.vmem.value > limit:
             raise _out_of_vmem(model.vmem.value, limit)
         if model.failure and model.failure.kind == "VMEM":
@@ -366,7 +355,7 @@ class Host:
 
 
 @contextlib.contextmanager
-def attached(kind):
+def attached(kind, traces_the_library=False):
     """`kind` is a name in KINDS, or a Kind of your own."""
     host = Host(KINDS.get(kind, kind))
     with pytest.MonkeyPatch.context() as patch:
@@ -376,8 +365,9 @@ def attached(kind):
         patch.setattr(pricing, "jax", host.as_jax())
         patch.setattr(time, "perf_counter", lambda: host.now)
         patch.setattr(results_file, "verify_versions", host.verify_versions)
-        for shortcut in _SHORTCUTS:
-            patch.setattr(*shortcut)
+        patch.setattr(recorded, "source_key", _source_key)
+        if not traces_the_library:
+            patch.setitem(VERSIONS, "flashlib", _RecordedLibrary(**vars(VERSIONS["flashlib"])))
         yield host
 
 

@@ -34,7 +34,8 @@ def attach(monkeypatch):
             return Reading(kind, size, size, time=Quantity(SECONDS, "seconds", "measured", ""))
 
         asked, device = [], SimpleNamespace(device_kind=kind, platform=platform)
-        monkeypatch.setattr(measure, "accelerator", lambda: device)
+        for module in (measure, comparing):
+            monkeypatch.setattr(module, "accelerator", lambda: device)
         for module, name in [(measure, "price"), (measure, "run"), (comparing, "price")]:
             monkeypatch.setattr(module, name, price)
         return asked

@@ -14,8 +14,8 @@ from pathlib import Path
 import IPython.display
 import nbformat
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 
 from flashlib import measure
 from flashlib.classroom import Table, claims, scoreboards
@@ -27,6 +27,7 @@ from flashlib.measure.comparison.correctness import ValueCheck
 from flashlib.measure.comparison.versions import COMPARED
 from flashlib.naive import naive_attention
 from flashlib.pallas_forward import pallas_attention
+from tests.classroom.drawing import words
 from tests.stand_in import KINDS, attached
 from tools import record
 
@@ -78,8 +79,11 @@ def watching(host):
         shown.tables += [thing for thing in things if isinstance(thing, Table)]
         print(*(thing for thing in things if thing is not None), sep="\n")
 
+    def keep(canvas, *_, **__):
+        shown.figures.append(canvas.figure)
+
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(printed):
-        patch.setattr(Figure, "savefig", lambda figure, *_, **__: shown.figures.append(figure))
+        patch.setattr(FigureCanvasAgg, "print_png", keep)
         for module, name in [(IPython.display, "display"), (scoreboards, "display")]:
             patch.setattr(module, name, display)
         patch.setattr(sys, "displayhook", display)
@@ -118,10 +122,6 @@ def lesson_on(tmp_path_factory):
         return made[kind]
 
     return run_once
-
-
-def words(figure):
-    return " ".join(" ".join(text.get_text() for text in figure.findobj(Text)).split())
 
 
 def points(panel, marker, style=None):

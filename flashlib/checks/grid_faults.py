@@ -127,7 +127,7 @@ def _outputs(kernel: Kernel) -> list[Track]:
 
 def _stays(track: Track) -> Int[np.ndarray, " steps"]:
     """For each step, how many times the output has moved on to another block."""
-    return np.cumsum(track.moves()) - track.moves()
+    return np.cumsum(track.moves) - track.moves
 
 
 def _step(kernel: Kernel, number: int) -> tuple[int, ...]:

@@ -7,12 +7,12 @@ if TYPE_CHECKING:
     from flashlib.classroom import figures
     from flashlib.classroom.claims import claim
     from flashlib.classroom.examples import agree, random_head
-    from flashlib.classroom.inspecting.widget import xray
     from flashlib.classroom.scoreboards import scoreboard
     from flashlib.classroom.tables import Table, comparison_table, listing, steps_of
     from flashlib.classroom.widgets import explore
+    from flashlib.classroom.xray_view.widget import xray
     from flashlib.measure.comparison.results_file import save_results
-    from flashlib.measure.comparison.sweeping import run_sweep
+    from flashlib.measure.comparison.sweep import run_sweep
     from flashlib.measure.device.interpreting import strictly
 
 __all__ = [
@@ -34,9 +34,9 @@ __all__ = [
 _HOMES = {
     "classroom.claims": ("claim",),
     "classroom.examples": ("agree", "random_head"),
-    "classroom.inspecting.widget": ("xray",),
+    "classroom.xray_view.widget": ("xray",),
     "measure.comparison.results_file": ("save_results",),
-    "measure.comparison.sweeping": ("run_sweep",),
+    "measure.comparison.sweep": ("run_sweep",),
     "classroom.scoreboards": ("scoreboard",),
     "classroom.tables": ("Table", "comparison_table", "listing", "steps_of"),
     "classroom.widgets": ("explore",),

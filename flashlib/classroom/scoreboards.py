@@ -6,7 +6,7 @@ from typing import Any
 
 from IPython.display import display
 
-from flashlib.classroom.figures.comparisons import scoreboard_bars
+from flashlib.classroom.figures.scoreboard import scoreboard_bars
 from flashlib.classroom.tables import comparison_table
 from flashlib.measure import Reading, Row, Workload, from_one_source, price_version
 from flashlib.measure.comparison.versions import VERSIONS

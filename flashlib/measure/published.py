@@ -51,17 +51,23 @@ class TokamaxRun:
 
 def tokamax_runs() -> list[TokamaxRun]:
     """Forward passes that tokamax's authors timed on a v6e; NOTICE has the source."""
-    with (DATA / "published_v6e.csv").open(newline="", encoding="utf-8") as file:
-        return [_run(row) for row in csv.DictReader(file)]
+    return [_run(row) for row in _rows(DATA / "published_v6e.csv")]
 
 
 def _run(row: dict[str, str]) -> TokamaxRun:
-    length, heads, dim, batch = (int(row[name]) for name in ("length", "heads", "dim", "batch"))
-    workload = Workload(length, heads, dim, batch, is_causal=row["causal"] == "1")
+    ms, peak_mb = float(row["ms"]), float(row["peak_mb"])
     setting = json.loads(row["setting"] or "{}")
-    return TokamaxRun(
-        row["implementation"], workload, float(row["ms"]), float(row["peak_mb"]), setting
-    )
+    return TokamaxRun(row["implementation"], _workload(row, gradients=False), ms, peak_mb, setting)
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def _workload(row: dict[str, str], gradients: bool) -> Workload:
+    sizes = {name: int(row[name]) for name in ("length", "heads", "dim", "batch")}
+    return Workload(**sizes, dtype="bfloat16", is_causal=row["causal"] == "1", gradients=gradients)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,13 +81,11 @@ class PlainRun:
 
 def plain_v6e_runs() -> list[PlainRun]:
     """The bf16 runs of which tokamax's authors timed both passes; NOTICE has the source."""
-    with (DATA / "published_v6e_backward.csv").open(newline="", encoding="utf-8") as file:
-        return [_plain_run(row) for row in csv.DictReader(file)]
+    return [_plain_run(row) for row in _rows(DATA / "published_v6e_backward.csv")]
 
 
 def _plain_run(row: dict[str, str]) -> PlainRun:
-    length, heads, dim, batch = (int(row[name]) for name in ("length", "heads", "dim", "batch"))
-    workload = Workload(length, heads, dim, batch, is_causal=row["causal"] == "1", gradients=True)
+    workload = _workload(row, gradients=True)
     return PlainRun(workload, float(row["forward_ms"]) / 1e3, float(row["backward_ms"]) / 1e3)
 
 
@@ -96,8 +100,7 @@ class V5eRun:
 
 def v5e_runs() -> list[V5eRun]:
     """Pallas kernels that RKKatakam timed on a Colab v5e; NOTICE has the source."""
-    with (DATA / "published_v5e.csv").open(newline="", encoding="utf-8") as file:
-        return [_v5e_run(row) for row in csv.DictReader(file)]
+    return [_v5e_run(row) for row in _rows(DATA / "published_v5e.csv")]
 
 
 def _v5e_run(row: dict[str, str]) -> V5eRun:
@@ -120,8 +123,7 @@ class TracedRun:
 
 def traced_runs() -> list[TracedRun]:
     """From benchmarks/fit_trace.py."""
-    with TRACED_RUNS.open(newline="", encoding="utf-8") as file:
-        _, *rows = csv.reader(file)
+    rows = (row.values() for row in _rows(TRACED_RUNS))
     return [TracedRun(chip, kind, about, *map(float, times)) for chip, kind, about, *times in rows]
 
 
@@ -153,7 +155,6 @@ def v5e_calibration() -> list[tuple[V5eRun, float]]:
 
 def calibration() -> list[tuple[TokamaxRun, float]]:
     """Each run of their kernel, with our estimate of it in ms, from benchmarks/calibrate.py."""
-    with CALIBRATION.open(newline="", encoding="utf-8") as file:
-        estimates = [float(row["estimated_ms"]) for row in csv.DictReader(file)]
+    estimates = [float(row["estimated_ms"]) for row in _rows(CALIBRATION)]
     runs = [run for run in tokamax_runs() if run.implementation == "tokamax-pallas"]
     return list(zip(runs, estimates, strict=True))

@@ -9,8 +9,11 @@ from matplotlib.patches import Rectangle
 
 from flashlib import measure
 from flashlib.classroom import comparison_table, figures
-from flashlib.classroom.figures import bars, bounds, charts, comparisons, hardware, pallas_calls
+from flashlib.classroom.figures import bounds
+from flashlib.classroom.figures.lengths import pooled
+from flashlib.classroom.figures.scoreboard import scoreboard_bars
 from flashlib.measure import Quantity, Workload
+from tests.classroom.drawing import return_figures
 from tests.stand_in import attached
 
 PLAIN, KERNELS = ("naive", "tiled"), ("pallas", "jax flash")
@@ -20,8 +23,7 @@ LENGTHS = (2048, 8192)
 @pytest.fixture(autouse=True)
 def figures_as_they_are(monkeypatch):
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
-    for module in (bars, charts, comparisons, hardware, pallas_calls):
-        monkeypatch.setattr(module, "picture", lambda figure, _: figure)
+    return_figures(monkeypatch)
 
 
 @functools.cache
@@ -46,7 +48,7 @@ def heights_on_lines(figure):
 
 
 BAR_CHARTS = {  # the panel of times, and its units in a second
-    "scoreboard": (lambda rows: figures.scoreboard_bars(rows, rows).axes[2], 1),
+    "scoreboard": (lambda rows: scoreboard_bars(rows, rows).axes[2], 1),
     "time_bars": (lambda rows: figures.time_bars("", {"a": times_of(rows)}).axes[0], 1e3),
     "rivals": (lambda rows: figures.waterfall("", {}, times_of(rows), None, 0.1).axes[0], 1e3),
 }
@@ -99,7 +101,7 @@ def test_a_line_does_not_run_on_through_a_bound():
 
 def test_pooled_runs_have_no_dot_for_a_bound_and_say_so():
     rows = estimated(lengths=LENGTHS)
-    figure = comparisons.pooled(rows)
+    figure = pooled(rows)
     assert heights_on_lines(figure) == set(seconds(rows, KERNELS))
     assert "only a bound: naive, tiled" in figure.axes[0].get_title("left")
 
@@ -151,7 +153,7 @@ def test_a_table_gives_a_bound_no_share_of_the_peak():
 def test_on_a_chip_every_time_is_a_plain_result():
     with attached("v5e"):
         rows = measure.compare([Workload(8192)], PLAIN + KERNELS)
-    board, roof = figures.scoreboard_bars(rows, rows), figures.rooflines("", rows)
+    board, roof = scoreboard_bars(rows, rows), figures.rooflines("", rows)
     chart = figures.over_length("", rows, "time")
     assert not ranges(*board.axes, *roof.axes, *chart.axes)
     assert len(board.axes[2].patches) == len(dots(roof.axes[0])) == len(rows)

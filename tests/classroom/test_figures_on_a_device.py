@@ -6,13 +6,13 @@ import json
 from pathlib import Path
 
 import pytest
-from matplotlib.text import Text
 
 from flashlib import measure
 from flashlib.classroom import comparison_table, figures
-from flashlib.classroom.figures import bars, comparisons, pallas_calls
+from flashlib.classroom.figures.scoreboard import scoreboard_bars
 from flashlib.measure import CHIPS, Failure, Reading, Row, Workload
 from flashlib.measure.comparison import results_file
+from tests.classroom.drawing import return_figures, words
 from tests.stand_in import KINDS, attached
 
 VERSIONS = ("naive", "tiled", "pallas", "jax flash")
@@ -28,14 +28,8 @@ def rows_on(kind, length=8192):
 
 @pytest.fixture(autouse=True)
 def figures_as_they_are(monkeypatch):
-    """Each function returns its matplotlib figure, which is never rendered."""
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
-    for module in (comparisons, pallas_calls, bars):
-        monkeypatch.setattr(module, "picture", lambda figure, _: figure)
-
-
-def words(figure):
-    return " ".join(" ".join(text.get_text() for text in figure.findobj(Text)).split())
+    return_figures(monkeypatch)
 
 
 def marks(panel, markers):
@@ -65,13 +59,13 @@ def test_a_roof_has_only_its_own_chips_rows_and_names_the_others():
     figure = figures.rooflines("", rows_on("gpu"))
     assert len(marks(figure.axes[0], ("o",))) == 2
     assert f"Left out, since the roof is a v5e's: naive, tiled on {GPU}" in words(figure)
-    (panel,) = figures.rooflines("", [*rows_on("v5e"), *rows_on("v6e")[:1]], chip="v6e").axes
+    (panel,) = figures.rooflines("", [*rows_on("v6e")[:1], *rows_on("v5e")]).axes
     assert len(marks(panel, ("o",))) == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_scoreboards_mark_for_time_is_the_chips_or_none(kind):
-    panel = figures.scores(rows_on(kind), rows_on(kind, 32768)).axes[2]
+    panel = scoreboard_bars(rows_on(kind), rows_on(kind, 32768)).axes[2]
     floors = [seconds for seconds, _ in marks(panel, ("^",))]
     if kind in ("unknown", "gpu"):
         assert not floors
@@ -86,7 +80,7 @@ def times_on(kind):
 
 SHOWN = {
     "over_length": lambda kind: words(figures.over_length("", rows_on(kind), "time")),
-    "scores": lambda kind: words(figures.scores(rows_on(kind), rows_on(kind, 32768))),
+    "scores": lambda kind: words(scoreboard_bars(rows_on(kind), rows_on(kind, 32768))),
     "table": lambda kind: comparison_table(rows_on(kind)).caption,
     "time_bars": lambda kind: words(figures.time_bars("", {"a": times_on(kind)})),
     "waterfall": lambda kind: words(figures.waterfall("", times_on(kind), {}, None)),
@@ -147,7 +141,9 @@ def test_a_table_gives_the_measured_hbm_and_says_what_it_is():
 
 
 def test_a_peak_in_an_older_file_is_kept_and_is_not_shown_as_the_programs(tmp_path):
-    content = json.loads((Path(__file__).parent / "results" / "format_1.json").read_text())
+    content = json.loads(
+        (Path(__file__).parents[1] / "measure/comparison/format_1.json").read_text()
+    )
     old = {"value": 2**30, "unit": "bytes", "label": "measured", "is_bound": False}
     old["method"] = "since this process began; may miss temporaries"
     content["rows"][1]["reading"]["device_peak"] = old

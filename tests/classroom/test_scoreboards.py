@@ -7,11 +7,13 @@ from matplotlib.text import Text
 
 from flashlib import measure
 from flashlib.classroom import Table, agree, comparison_table, figures, scoreboard, steps_of
-from flashlib.classroom.figures import bars, comparisons, pallas_calls, schedules
+from flashlib.classroom.figures import lengths
+from flashlib.classroom.figures.scoreboard import scoreboard_bars
 from flashlib.classroom.tables import TWO_SOURCES
 from flashlib.measure import Failure, Quantity, Reading, Workload, shaped
 from flashlib.naive import naive_attention
 from flashlib.pallas_forward import pallas_attention
+from tests.classroom.drawing import return_figures
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +31,7 @@ def as_if_measured(row):
 
 def test_a_measurement_is_plotted_with_its_estimate_beside_it():
     rows = list(map(as_if_measured, measure.compare([Workload(512), Workload(1024)], ["pallas"])))
-    measured, estimated = comparisons._curves(rows, "time")
+    measured, estimated = lengths._curves(rows, "time")
     assert (measured.source, estimated.source) == ("measured", "estimated")
     assert measured.points == {n: 2 * time for n, time in estimated.points.items()}
     assert figures.over_length("Title", rows, "time").png.startswith(b"\x89PNG")
@@ -37,7 +39,7 @@ def test_a_measurement_is_plotted_with_its_estimate_beside_it():
 
 
 def test_running_out_of_hbm_is_plotted_at_the_compilers_figure():
-    (curve,) = comparisons._curves(
+    (curve,) = lengths._curves(
         measure.compare([Workload(8192), Workload(32768)], ["naive"]), "footprint"
     )
     assert list(curve.points) == [8192]
@@ -64,13 +66,10 @@ def test_a_changed_kernel_is_set_beside_the_traces_time_for_the_earlier_kernel(c
 @pytest.fixture
 def words_in(monkeypatch):
     """Draws a figure, and returns all the text on it."""
-    drawn = []
-    for module in (comparisons, pallas_calls, bars, schedules):
-        monkeypatch.setattr(module, "picture", lambda figure, _: drawn.append(figure))
+    return_figures(monkeypatch)
 
     def words_in(draw, *arguments):
-        draw(*arguments)
-        return "\n".join(text.get_text() for text in drawn.pop().findobj(Text))
+        return "\n".join(text.get_text() for text in draw(*arguments).findobj(Text))
 
     return words_in
 
@@ -82,9 +81,9 @@ def not_priced(row):
 
 def test_a_scoreboard_says_of_what_is_not_priced_neither_that_it_fits_nor_that_it_fails(words_in):
     short, long = (measure.compare([Workload(n)], ["naive", "pallas"]) for n in (8192, 32768))
-    words = words_in(figures.scores, *([naive, not_priced(own)] for naive, own in (short, long)))
+    words = words_in(scoreboard_bars, *([naive, not_priced(own)] for naive, own in (short, long)))
     assert "Scoreboard: naive cannot run 32,768 tokens; not priced: pallas\n" in f"{words}\n"
-    words = words_in(figures.scores, [not_priced(short[0])], [not_priced(long[0])])
+    words = words_in(scoreboard_bars, [not_priced(short[0])], [not_priced(long[0])])
     assert "Scoreboard: not priced: naive" in words
     assert "compiled" not in words
 
@@ -120,8 +119,8 @@ def grid_of(rows):
 CHARTS = {
     "over_length": lambda rows: figures.over_length("", rows, "time"),
     "rooflines": lambda rows: figures.rooflines("", rows),
-    "scores": lambda rows: figures.scores(rows, rows),
-    "pooled": comparisons.pooled,
+    "scores": lambda rows: scoreboard_bars(rows, rows),
+    "pooled": lengths.pooled,
     "time_bars": lambda rows: figures.time_bars("", {"a": times_of(rows)}),
     "waterfall": lambda rows: figures.waterfall("", times_of(rows), {}, 1e-6),
     "block_sizes": lambda rows: figures.block_sizes(grid_of(rows), 128, 128),
@@ -143,7 +142,7 @@ def test_times_from_two_sources_are_not_ranked_or_pooled(words_in):
         assert ranking in words_in(CHARTS[name], same)
         assert ranking not in words_in(CHARTS[name], mixed)
     compiled = kernels_from("compiler", "compiler")
-    assert comparisons._comparable([*same, *compiled]) == [compiled, same]
+    assert lengths._comparable([*same, *compiled]) == [compiled, same]
 
 
 @pytest.mark.parametrize("name", [name for name in CHARTS if name != "pooled"])

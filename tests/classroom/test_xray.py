@@ -10,8 +10,8 @@ from jax.experimental.pallas import tpu as pltpu
 
 from flashlib import measure
 from flashlib.classroom import xray
-from flashlib.classroom.inspecting.bottleneck import bottleneck_of
-from flashlib.classroom.inspecting.scan import Effort, scans_of
+from flashlib.classroom.xray_view.bottleneck import bottleneck_of
+from flashlib.classroom.xray_view.scan import Effort, scans_of
 from flashlib.measure.estimating import request_for
 from flashlib.pallas_backward import flash_attention
 from flashlib.pallas_basics import pallas_matmul

@@ -6,7 +6,6 @@ from flashlib.classroom.figures.biases import biased_weights
 from flashlib.classroom.figures.cancelling import common_part
 from flashlib.classroom.figures.canvas import Picture
 from flashlib.classroom.figures.charts import Curve, lines
-from flashlib.classroom.figures.comparisons import over_length, rooflines, scoreboard_bars
 from flashlib.classroom.figures.course_map import map_of_the_course
 from flashlib.classroom.figures.floats import (
     float_formats,
@@ -14,7 +13,8 @@ from flashlib.classroom.figures.floats import (
     key_entries,
     running_totals,
 )
-from flashlib.classroom.figures.hardware import calibration, chip, memory_wall, roofline, round_trip
+from flashlib.classroom.figures.hardware import chip, memory_wall, round_trip
+from flashlib.classroom.figures.lengths import over_length
 from flashlib.classroom.figures.matrices import attention_shapes
 from flashlib.classroom.figures.meshes import shard_layout
 from flashlib.classroom.figures.models import loss_curves, real_attention
@@ -22,6 +22,7 @@ from flashlib.classroom.figures.pages import page_table
 from flashlib.classroom.figures.pallas_calls import block_map, block_sizes, pipeline
 from flashlib.classroom.figures.positions import rotations
 from flashlib.classroom.figures.rings import ring_step, ring_work
+from flashlib.classroom.figures.roofs import roofline, rooflines
 from flashlib.classroom.figures.schedules import timeline
 from flashlib.classroom.figures.score_matrix import attention_map, backward_sums, strips, tile_sweep
 from flashlib.classroom.figures.skipping import cache_reads, mask_tiles
@@ -37,7 +38,6 @@ __all__ = [
     "block_map",
     "block_sizes",
     "cache_reads",
-    "calibration",
     "chip",
     "common_part",
     "float_formats",
@@ -61,7 +61,6 @@ __all__ = [
     "rotations",
     "round_trip",
     "running_totals",
-    "scoreboard_bars",
     "shard_layout",
     "sources_against_chips",
     "strips",

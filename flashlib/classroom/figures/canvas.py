@@ -6,6 +6,7 @@ import io
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
@@ -49,7 +50,8 @@ def canvas(
 def picture(figure: Figure, shows: str) -> Picture:
     """The alt text is the title, which states the finding, and then what the figure shows."""
     png = io.BytesIO()
-    figure.savefig(png, format="png", metadata={"Software": None})
+    # Not with `savefig`, which goes through the whole figure twice.
+    FigureCanvasAgg(figure).print_png(png, metadata={"Software": None})
     return Picture(png.getvalue(), f"{figure.get_suptitle()}. {shows}")
 
 

@@ -21,6 +21,8 @@ from flashlib.measure.comparison.palette import GREY, INK
 from flashlib.measure.comparison.versions import COLOURS
 
 Unit = Literal["bytes", "seconds", "share"]
+Metric = Literal["footprint", "traffic", "time"]
+METRICS = {"footprint": "HBM footprint", "traffic": "HBM traffic", "time": "time"}
 Origin = Literal["measured", "compiled", "estimated", "estimated from the trace", "bound", "cited"]
 STYLES: dict[str, tuple[Literal["-", "--", ":"], str]] = {  # line, marker
     "measured": ("-", "o"),
@@ -166,6 +168,10 @@ def _draw_bounds(panel: Axes, curves: Sequence[Curve]) -> list[Curve]:
 def count_ticks(axis: Axis, counts: Sequence[int]) -> None:
     axis.set_ticks(counts, [f"{n:,}" for n in counts])
     axis.set_minor_locator(NullLocator())
+
+
+def unit_of(metric: Metric) -> Unit:
+    return "seconds" if metric == "time" else "bytes"
 
 
 def unit_ticks(axis: Axis, unit: Unit) -> None:

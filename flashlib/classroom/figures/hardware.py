@@ -1,12 +1,5 @@
-"""Figures of the chip: its parts, its roofline and the size of its memories."""
+"""Figures of the chip: its parts, and the size of its memories."""
 
-from collections.abc import Mapping
-
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter
-
-from flashlib.classroom.figures import bounds
 from flashlib.classroom.figures.canvas import (
     DONE,
     LATER,
@@ -20,9 +13,9 @@ from flashlib.classroom.figures.canvas import (
     write,
 )
 from flashlib.classroom.figures.charts import count_ticks, unit_ticks
-from flashlib.measure import LENGTHS, Workload, format_bytes, published
-from flashlib.measure.chips import Chip, find_chip
-from flashlib.measure.comparison.palette import BLUE, GREY, INK, VERMILION
+from flashlib.measure import LENGTHS, Workload, format_bytes
+from flashlib.measure.chips import find_chip
+from flashlib.measure.comparison.palette import GREY, INK, VERMILION
 
 
 def chip(name: str = "v5e") -> Picture:
@@ -70,80 +63,6 @@ def chip(name: str = "v5e") -> Picture:
         figure,
         "A diagram: HBM joins VMEM by a narrow link, and VMEM feeds the MXU and the vector unit.",
     )
-
-
-def draw_roof(panel: Axes, spec: Chip, low: float, high: float) -> None:
-    """The roofline in TFLOP/s, between two intensities."""
-    x = np.array([low, spec.ridge, high])
-    panel.loglog(x, np.minimum(x * spec.hbm_rate, spec.peak_flops) / 1e12, color=INK, linewidth=2)
-    panel.axvline(spec.ridge, color=GREY, linewidth=0.8)
-    panel.set(
-        xlim=(low, high),
-        xlabel="intensity (FLOPs per byte of HBM traffic)",
-        ylabel="speed (TFLOP/s)",
-    )
-    for axis in (panel.xaxis, panel.yaxis):
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-    panel.grid(alpha=0.25)
-
-
-def roofline(intensities: Mapping[str, float], chip: str = "v5e") -> Picture:
-    """Programs, by their FLOPs per byte, each as the band of speeds that the chip allows it."""
-    spec = find_chip(chip)
-    figure, (panel,) = canvas(
-        f"Below {spec.ridge:.0f} FLOPs a byte, a {chip} waits for its memory", 4.4
-    )
-    draw_roof(panel, spec, 0.08, 3e4)
-    panel.set_ylim(0.008, 3000)
-    panel.set_title(bounds.ROOF_KEY, fontsize=10, loc="left", color=GREY)
-    for name, intensity in intensities.items():
-        speed = min(intensity * spec.hbm_rate, spec.peak_flops)
-        bounds.band_under_the_roof(panel, spec, (intensity, intensity), speed / 1e12, BLUE)
-        share = 100 * speed / spec.peak_flops
-        text = f"{name}\nat most {share:.3g}% of peak"
-        panel.annotate(
-            text,
-            (intensity, speed / 1e12),
-            (10, -14),
-            textcoords="offset points",
-            va="top",
-            color=BLUE,
-            bbox=bounds.BACKING,
-        )
-    write(panel, spec.ridge / 1.2, 1000, "← memory-bound", ha="right", color=GREY)
-    write(panel, spec.ridge * 1.2, 1000, "compute-bound →", ha="left", color=GREY)
-    shows = "A roof rises, then runs flat. A band of possible speeds hangs from it for"
-    return picture(figure, f"{shows}: {', '.join(intensities)}.")
-
-
-def calibration() -> Picture:
-    """The error of the schedule's estimate against cited times, by length."""
-    runs = published.calibration()
-    errors = [100 * (ms / run.ms - 1) for run, ms in runs]
-    median = np.median(np.abs(errors))
-    figure, (panel,) = canvas(
-        f"Against {len(runs)} kernel runs on a real v6e, the median error is {median:.1f}%", 3.4
-    )
-    for dim, marker in ((64, "o"), (128, "s"), (256, "^")):
-        points = [
-            (run.workload.length, e)
-            for (run, _), e in zip(runs, errors, strict=True)
-            if run.workload.dim == dim
-        ]
-        panel.semilogx(
-            *zip(*points, strict=True),
-            marker,
-            color=BLUE,
-            fillstyle="none",
-            label=f"head size {dim}",
-        )
-    panel.axhline(0, color=INK, linewidth=1)
-    panel.set(xlabel="sequence length N (tokens)", ylabel="error (%); below 0 is too hopeful")
-    count_ticks(panel.xaxis, sorted({run.workload.length for run, _ in runs}))
-    panel.legend(
-        frameon=False, ncols=3, title="a mark for each run: our estimate against the cited time"
-    )
-    return picture(figure, "A scatter chart of the estimate's error against sequence length.")
 
 
 def memory_wall(length: int, heads: int = 8, chip: str = "v5e") -> Picture:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from flashlib.classroom.figures.comparisons import pooled
+from flashlib.classroom.figures.lengths import pooled
 from flashlib.classroom.tables import Table, terminal
 from flashlib.measure import Row
 from flashlib.measure.comparison.results_file import Results, load_results, write_beside
@@ -73,7 +73,7 @@ def verdicts(files: Mapping[str, Results]) -> Table | str:
     """A line for all that is right in a file, and one for each thing that is not."""
     lines = []
     for name, results in files.items():
-        troubled = [check for check in results.values if not check.verdict.startswith("right")]
+        troubled = [check for check in results.values if not check.is_right]
         right = [
             c.version for c in results.values if c.version not in {t.version for t in troubled}
         ]

@@ -29,7 +29,7 @@ def print_comparison(
     find_chip(chip)
     workloads = sweep(sorted(set(lengths or measure.LENGTHS)))
     console, device = terminal(), measure.accelerator()
-    file = checkpoint.begun(path, device.device_kind) if path and device else None
+    file = checkpoint.Checkpoint(path, device.device_kind) if path and device else None
     try:
         if device:
             rows = _measure_in_turn(workloads, chip, file, fresh=fresh, using=using)
@@ -41,15 +41,15 @@ def print_comparison(
         _print_races_and_key(rows)
         results = results_file.gather(rows)
     except KeyboardInterrupt:
-        if file and file.is_ours and not file.trouble:
+        if file and file.is_ours and not file.error:
             print(f"Interrupted. The {len(file.results.rows)} results so far are in {file.path}.")
         raise
     if results.values:
         pooling.print_findings(rows, {"this run": results})
     if file:
-        file.keep(results)
-        if file.trouble:
-            raise OSError(f"{file.path} cannot be written ({file.trouble}); name another --json")
+        file.save(results)
+        if file.error:
+            raise OSError(f"{file.path} cannot be written ({file.error}); name another --json")
         print(f"Saved in {file.path}.")
     elif path:
         print(f"Saved in {results_file.write_results(results, path)}.")
@@ -58,7 +58,7 @@ def print_comparison(
 def _measure_in_turn(
     workloads: Sequence[measure.Workload],
     chip: str,
-    file: checkpoint.GrowingFile | None,
+    file: checkpoint.Checkpoint | None,
     **how: Any,
 ) -> list[measure.Row]:
     """Each row is saved as it arrives, and each table is shown as soon as it is whole."""

@@ -6,17 +6,20 @@ from typing import Any, TypeVar
 
 import jax
 
+from flashlib.host.stack import has_compiler
 from flashlib.measure.chips import chip_of, find_chip
 from flashlib.measure.comparison.versions import COMPARED, find_version
 from flashlib.measure.comparison.workload import Workload
+from flashlib.measure.compiler import recorded
 from flashlib.measure.device.timing import accelerator
-from flashlib.measure.estimating import Source, check_source, estimate
+from flashlib.measure.estimating import Source, check_source, estimate, request_for
 from flashlib.measure.pricing import price
 from flashlib.measure.reading import Failure, Quantity, Reading
 from flashlib.measure.waiting import counted
 
 LENGTHS = tuple(512 * 2**n for n in range(9))
 Priced = TypeVar("Priced")
+_TRACED: dict[tuple[Any, Source], Reading] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,8 +56,9 @@ def price_version(
     version = find_version(name)
     find_chip(chip)
     check_source(using)
+    device = accelerator() if use_device else None
     try:
-        reading = (price if use_device else estimate)(
+        reading = (price if device else estimate if fresh else _estimate_once)(
             version.program(workload, fn),
             *workload.arguments,
             chip=chip,
@@ -66,10 +70,22 @@ def price_version(
     except (ValueError, NotImplementedError) as error:
         if fn:
             raise
-        device = accelerator() if use_device else None
         refusal = Failure("refused", str(error))  # such as of a ragged length
         reading = Reading(device.device_kind if device else chip, failure=refusal)
     return Row(name, workload, reading)
+
+
+def _estimate_once(fn: Callable[..., Any], *args: Any, using: Source, **options: Any) -> Reading:
+    """A kernel takes seconds to trace, and lessons compare the same programs again and again.
+
+    So a traced reading is kept, and like a recorded one is found by the program's source.
+    """
+    source = recorded.source_key(request_for(fn, args, options["chip"], options["vmem_mib"]))
+    key = source, options["work"], has_compiler()
+    reading = _TRACED.get((key, using)) or estimate(fn, *args, using=using, **options)
+    if source and reading.is_traced:
+        _TRACED[key, using] = _TRACED[key, "trace"] = reading
+    return reading
 
 
 def compare(
@@ -116,7 +132,8 @@ def with_one_source(rows: list[Row]) -> list[Row]:
 
 
 def _traced_time(name: str, workload: Workload, chip: str) -> Quantity | None:
-    return price_version(name, workload, chip=chip, use_device=False, using="trace").reading.time
+    row = price_version(name, workload, chip=chip, fresh=False, use_device=False, using="trace")
+    return row.reading.time
 
 
 def from_one_source(price_all: Callable[[Source], Priced]) -> Priced:

@@ -33,6 +33,10 @@ class ValueCheck:
     failure: str = ""  # why it did not run
 
     @property
+    def is_right(self) -> bool:
+        return self.verdict.startswith("right")
+
+    @property
     def verdict(self) -> str:
         if self.failure:
             return f"did not run: {self.failure}"

@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import flashlib
@@ -27,6 +27,9 @@ class Results:
     rows: list[Row]
     values: list[ValueCheck]
 
+    def to_json(self) -> bytes:
+        return json.dumps(self, default=vars, indent=1).encode()
+
 
 def gather(rows: Sequence[Row]) -> Results:
     """With a device attached, this also checks the values of every version that ran on it."""
@@ -47,7 +50,7 @@ def versions_here() -> dict[str, str]:
 def save_results(rows: Sequence[Row], path: str | Path = "flashlib-results.json") -> Path:
     """Save rows for `flashlib compare --load`. If the name is taken, a number is added to it."""
     results = gather(rows)
-    troubled = [check for check in results.values if not check.verdict.startswith("right")]
+    troubled = [check for check in results.values if not check.is_right]
     for check in troubled:
         mask = "causal" if check.is_causal else "unmasked"
         print(f"The values of {check.version}, {mask}: {check.verdict}")
@@ -57,12 +60,17 @@ def save_results(rows: Sequence[Row], path: str | Path = "flashlib-results.json"
 
 
 def write_results(results: Results, path: Path) -> Path:
-    return write_beside(path, json.dumps(dataclasses.asdict(results), indent=1).encode())
+    return write_beside(path, results.to_json())
 
 
 def write_beside(path: Path, content: bytes) -> Path:
-    numbered = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
-    return next(name for name in itertools.chain([path], numbered) if write_whole(name, content))
+    return next(name for name in numbered_names(path) if write_whole(name, content))
+
+
+def numbered_names(path: Path) -> Iterator[Path]:
+    """`path`, and then the names to try if it is taken."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
 
 
 def load_results(path: Path) -> Results:

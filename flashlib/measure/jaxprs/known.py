@@ -58,9 +58,27 @@ class KnownValues:
 
     def _results(self, op: Op) -> Sequence[Any]:
         operands = [self[value] for value in op.inputs]
-        if scalars.rule_for(op) and all(map(_is_scalar, (*op.inputs, *op.outputs))):
-            return [scalars.evaluate(op, [np.asarray(x) for x in operands])]  # far quicker than JAX
+        values = (*op.inputs, *op.outputs)
+        is_exact = all(_is_scalar(value) or value.is_whole_numbers for value in values)
+        if is_exact and (op.name == "iota" or scalars.rule_for(op)):
+            return [_in_numpy(op, [np.asarray(x) for x in operands])]
         return _compute(op.equation, operands)
+
+
+def _in_numpy(op: Op, operands: list[Any]) -> Any:
+    """Far quicker than JAX, which compiles a program for each operation and shape."""
+    (out,) = op.outputs
+    if op.name == "iota":
+        result = np.indices(out.shape, out.aval.dtype, sparse=True)[op.params["dimension"]]
+    elif op.name == "broadcast_in_dim":
+        new_axes = set(range(len(out.shape))) - set(op.params["broadcast_dimensions"])
+        result = np.expand_dims(operands[0], tuple(new_axes))
+    elif op.name in ("reshape", "squeeze"):
+        order = op.params["dimensions"] if op.name == "reshape" else None
+        result = (operands[0].transpose(order) if order else operands[0]).reshape(out.shape)
+    else:
+        result = scalars.evaluate(op, operands)
+    return np.broadcast_to(result, out.shape)
 
 
 def _compute(equation: Any, values: list[Any]) -> list[Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -129,6 +130,8 @@ class Walker:
     def _steps(self, active: Bool[np.ndarray, "..."]) -> Steps:
         if self.one_step is not None:
             return np.array([self.one_step])
+        if active.all():  # far quicker, on a long grid
+            return np.arange(math.prod(self.grid), dtype=np.int32)
         return np.flatnonzero(np.broadcast_to(active, self.grid)).astype(np.int32)
 
     def _at(self, steps: Steps, scalar: Any) -> Int[np.ndarray, " steps"]:

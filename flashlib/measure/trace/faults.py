@@ -26,7 +26,7 @@ def faults_of(kernel: Kernel) -> Iterator[str]:
 
 
 def _faults_of_the_map(track: Track) -> Iterator[str]:
-    window, steps = track.window, np.flatnonzero(track.moves())
+    window, steps = track.window, np.flatnonzero(track.moves)
     counts = [math.ceil(n / size) for n, size in zip(window.shape, window.block, strict=True)]
     numbers = np.zeros(len(steps), np.int64)
     for start, size, count in zip(track.starts, window.block, counts, strict=True):

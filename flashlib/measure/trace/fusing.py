@@ -31,7 +31,7 @@ _MOVES = {"reshape", "squeeze", "transpose", "broadcast_in_dim", "iota", "tile",
 _CHEAP = _POINTWISE | _SLICES | _MOVES | {"concatenate", "stack", "empty"}
 SUMS = {"reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or", "argmax", "argmin"}
 UPDATES = {"dynamic_update_slice", "scatter", "scatter-add", "scatter_add"}
-_DEAREST_RECIPE = 2.5  # times a value's size: past that, its users do not each make it again
+_MOST_REREAD = 2.5  # times a value's size: past that, it is stored and not computed by each user
 
 
 @dataclasses.dataclass(eq=False)
@@ -43,8 +43,8 @@ class Array:
     other_order: tuple[int, ...] | None = None  # an argument's axes, as XLA would lay them out
 
 
-class Ingredients(NamedTuple):
-    """How to get a value: the bytes to read from each array."""
+class Fusion(NamedTuple):
+    """Cheap operations that compute a value inside its user: the bytes read from each array."""
 
     reads: dict[Array, int]
     # If the value is just one array, seen another way: the order of that array's longer axes.
@@ -101,9 +101,9 @@ def fuse(body: Body, share: Callable[[Value], int]) -> Stages:
 
 class _Fuser:
     def __init__(
-        self, body: Body, share: Callable[[Value], int], outer: dict[Value, Ingredients]
+        self, body: Body, share: Callable[[Value], int], outer: dict[Value, Fusion]
     ) -> None:
-        self.body, self.share, self.recipes = body, share, dict(outer)
+        self.body, self.share, self.fusions = body, share, dict(outer)
         self.done: list[Stage] = []
         self.users = collections.Counter(v for op in body.ops for v in set(op.inputs))
         self.users.update(body.outputs)
@@ -117,65 +117,68 @@ class _Fuser:
             array.other_order = _compact_order(value)
         for op in self.body.ops:
             self.uses_left.subtract(set(op.inputs))
-            (self._defer if op.name in _CHEAP else self._stage)(op)
+            if op.name in _CHEAP:
+                self._fuse(op)
+            elif op.name == "dot_general" or op.name in SUMS:
+                self._add_reduction(op)
+            else:
+                self._add_unfused(op)
         return Stages(inputs, self.done, [self._result(value) for value in self.body.outputs])
 
     def _result(self, value: Value) -> Array:
-        reads, order = self._recipe(value)
-        compact = order and Ingredients(reads, tuple(order[axis] for axis in _compact_order(value)))
+        reads, order = self._fusion(value)
+        compact = order and Fusion(reads, tuple(order[axis] for axis in _compact_order(value)))
         return (compact and compact.array) or self._stored(value)
 
     def _allocate(self, value: Value, array: Array | None = None) -> Array:
         array = array or Array(self.share(value), value.is_whole_numbers)
-        self.recipes[value] = Ingredients(
-            {array: array.size}, tuple(range(len(_long(value.shape))))
-        )
+        self.fusions[value] = Fusion({array: array.size}, tuple(range(len(_long(value.shape)))))
         return array
 
-    def _recipe(self, value: Value) -> Ingredients:
-        if value not in self.recipes:  # a constant
+    def _fusion(self, value: Value) -> Fusion:
+        if value not in self.fusions:  # a constant
             self._allocate(value)
-        return self.recipes[value]
+        return self.fusions[value]
 
     def _reads(self, values: Sequence[Value]) -> dict[Array, int]:
         reads: dict[Array, int] = {}
         for value in values:
-            for array, size in self._recipe(value).reads.items():
+            for array, size in self._fusion(value).reads.items():
                 reads[array] = max(reads.get(array, 0), size)
         return reads
 
     def _stored(self, value: Value, is_copy: bool = False) -> Array:
-        recipe = self._recipe(value)
-        if recipe.array and not is_copy:
-            self.fresh.pop(recipe.array, None)
-            return recipe.array
+        fusion = self._fusion(value)
+        if fusion.array and not is_copy:
+            self.fresh.pop(fusion.array, None)
+            return fusion.array
         array = Array(self.share(value)) if is_copy else self._allocate(value)
-        self.done.append(Stage(None, recipe.reads, {array: array.size}))
+        self.done.append(Stage(None, fusion.reads, {array: array.size}))
         return array
 
-    def _defer(self, op: Op) -> None:
+    def _fuse(self, op: Op) -> None:
         reads, out = self._reads(op.inputs), op.outputs[0]
         if op.name in _MOVES and op.inputs and (order := self._order(op)) is not None:
-            self.recipes[out] = Ingredients(self._recipe(op.inputs[0]).reads, order)
+            self.fusions[out] = Fusion(self._fusion(op.inputs[0]).reads, order)
             if self.users[op.inputs[0]] > 1:
                 self.fresh.pop(next(iter(reads)), None)
             return
         if op.name in _SLICES:
             for out in op.outputs:
                 part = self.share(out)
-                self.recipes[out] = Ingredients({a: min(size, part) for a, size in reads.items()})
+                self.fusions[out] = Fusion({a: min(size, part) for a, size in reads.items()})
             return
-        self.recipes[out] = Ingredients(reads)
+        self.fusions[out] = Fusion(reads)
         if op.name in _POINTWISE and self._join(op):
             return
-        if self.users[out] > 1 and sum(reads.values()) > _DEAREST_RECIPE * self.share(out) > 0:
+        if self.users[out] > 1 and sum(reads.values()) > _MOST_REREAD * self.share(out) > 0:
             self._stored(out)
 
     def _join(self, op: Op) -> bool:
         """A matmul or a sum does its only user's work too, and stores that result instead."""
         (out,) = op.outputs
         for value in op.inputs:
-            array = self._recipe(value).array
+            array = self._fusion(value).array
             is_last = array in self.fresh and self.fresh[array] is self.done[-1]
             is_alike = value.shape == out.shape and self.share(out) <= self.share(value)
             if array and is_last and self.users[value] == 1 and is_alike:
@@ -188,51 +191,53 @@ class _Fuser:
 
     def _order(self, op: Op) -> tuple[int, ...] | None:
         (x, *_), (out,) = op.inputs, op.outputs
-        recipe = self._recipe(x)
-        if recipe.order is None or op.name == "rev" or math.prod(x.shape) != math.prod(out.shape):
+        fusion = self._fusion(x)
+        if fusion.order is None or op.name == "rev" or math.prod(x.shape) != math.prod(out.shape):
             return None
         if op.name == "transpose":
             long_axes = [axis for axis, n in enumerate(x.shape) if n != 1]
             moved = [axis for axis in op.params["permutation"] if axis in long_axes]
-            return tuple(recipe.order[long_axes.index(axis)] for axis in moved)
+            return tuple(fusion.order[long_axes.index(axis)] for axis in moved)
         if _long(x.shape) == _long(out.shape):
-            return recipe.order
+            return fusion.order
         # Tiles cover the last two axes, so to change the last is to move every number.
-        if recipe.array and _long(x.shape)[-1:] == _long(out.shape)[-1:]:
+        if fusion.array and _long(x.shape)[-1:] == _long(out.shape)[-1:]:
             return tuple(range(len(_long(out.shape))))
         return None
 
-    def _stage(self, op: Op) -> None:
-        if op.name == "dot_general" or op.name in SUMS:
-            stage = Stage(op, self._reads(op.inputs), {})
-            self.fresh[array := self._allocate(op.outputs[0])] = stage
-            stage.writes[array] = array.size
-        else:
-            reused = {out: self._to_overwrite(x) for out, x in _in_place(op).items()}
-            kept = [x for x in op.inputs if x not in _in_place(op).values()]
-            if op.name == "pallas_call" or op.bodies:
-                for value in kept:
-                    if op.name == "pallas_call" or self._recipe(value).reads:
-                        self._stored(value)
-            stage = Stage(op, self._reads(kept) | dict.fromkeys(reused.values(), 0), {})
-            stage.bodies = [_Fuser(body, self.share, self.recipes).stages() for body in op.bodies]
-            for out in op.outputs:
-                array = self._allocate(out, reused.get(out))
-                stage.writes[array] = (
-                    self.share(op.inputs[-1]) if op.name in UPDATES else array.size
-                )
-            if op.name == "pallas_call":
-                stage.operands = [self._stored(value) for value in (*op.inputs, *op.outputs)]
-            stage.scanned = [self._stored(value) for value in op.scanned]
-            if op.name == "gather":
-                stage.reads = {a: min(size, array.size) for a, size in stage.reads.items()}
-            if op.name == "dynamic_update_slice":
-                stage.writes[array] = self.share(op.inputs[1])
+    def _add_reduction(self, op: Op) -> None:
+        """A matmul or a sum, which reads its operands however they are made."""
+        reads, array = self._reads(op.inputs), self._allocate(op.outputs[0])
+        self.fresh[array] = stage = Stage(op, reads, {array: array.size})
         self.done.append(stage)
+
+    def _add_unfused(self, op: Op) -> None:
+        """A kernel, a loop, a branch, or any other operation that no neighbour joins."""
+        in_place, is_kernel = _in_place(op), op.name == "pallas_call"
+        reused = {out: self._to_overwrite(x) for out, x in in_place.items()}
+        kept = [x for x in op.inputs if x not in in_place.values()]
+        for value in kept:
+            if is_kernel or (op.bodies and self._fusion(value).reads):
+                self._stored(value)
+        reads = self._reads(kept) | dict.fromkeys(reused.values(), 0)
+        if op.name == "gather":
+            reads = {a: min(size, self.share(op.outputs[0])) for a, size in reads.items()}
+        bodies = [_Fuser(body, self.share, self.fusions).stages() for body in op.bodies]
+        arrays = [self._allocate(out, reused.get(out)) for out in op.outputs]
+        writes = {array: self._bytes_written(op, array) for array in arrays}
+        operands = [self._stored(x) for x in (*op.inputs, *op.outputs)] if is_kernel else []
+        scanned = [self._stored(value) for value in op.scanned]
+        self.done.append(Stage(op, reads, writes, bodies, operands, scanned))
+
+    def _bytes_written(self, op: Op, array: Array) -> int:
+        """An update writes only its part of the array."""
+        if op.name not in UPDATES:
+            return array.size
+        return self.share(op.inputs[1 if op.name == "dynamic_update_slice" else -1])
 
     def _to_overwrite(self, value: Value) -> Array:
         """The value's own array if nothing else needs it, or else a copy."""
-        is_needed = self.uses_left[value] > 0 or self._recipe(value).array in self.arguments
+        is_needed = self.uses_left[value] > 0 or self._fusion(value).array in self.arguments
         return self._stored(value, is_copy=is_needed)
 
 

@@ -1,6 +1,7 @@
 """One Pallas call, followed through its grid: the blocks that each step holds, and what it runs."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Container, Sequence
 from typing import Any
@@ -54,21 +55,30 @@ class Track:
     grid: tuple[int, ...]
     starts: list[Int[np.ndarray, "..."]]  # in elements, along each axis of the array
 
+    @functools.cached_property
     def moves(self) -> Bool[np.ndarray, " steps"]:
         """An input is fetched for a step that changes it. An output is written after the last."""
-        changes = np.zeros(math.prod(self.grid) + 1, bool)
-        changes[[0, -1]] = True
-        for start in (start for start in self.starts if start.size > 1):
-            flat = np.broadcast_to(start, self.grid).ravel()
-            changes[1:-1] |= flat[1:] != flat[:-1]
-        return changes[1:] if self.window.is_output else changes[:-1]
+        changes = np.zeros(self.grid, bool)
+        changes.flat[0] = True
+        # An axis at a time, since a grid may have millions of steps and copying them is slow.
+        for start in (np.broadcast_to(x, self.grid) for x in self.starts if x.size > 1):
+            for wrapping in range(len(self.grid)):  # how many axes go back to 0 as one counts on
+                after = (..., slice(1, None), *[0] * wrapping)
+                before = (..., slice(-1), *[-1] * wrapping)
+                changes[after] |= start[after] != start[before]
+        return np.roll(changes.ravel(), -1) if self.window.is_output else changes.ravel()
 
-    def moved_bytes(self) -> Int[np.ndarray, " steps"]:
+    @functools.cached_property
+    def block_bytes(self) -> Int[np.ndarray, "*grid"]:
         """A block that hangs over the array's edge moves only the part inside."""
         axes = zip(self.starts, self.window.block, self.window.shape, strict=True)
         sizes = [np.clip(at + size, 0, end) - np.clip(at, 0, end) for at, size, end in axes]
         size = self.window.bytes_of(sizes) if self.window.is_in_hbm else 0
-        return self.moves() * np.broadcast_to(size, self.grid).ravel()
+        return np.broadcast_to(size, self.grid)
+
+    @functools.cached_property
+    def traffic(self) -> int:
+        return int(self.block_bytes.sum(where=self.moves.reshape(self.grid)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +105,7 @@ class Kernel:
     def traffic(self) -> int:
         started = [e for e in self.events if isinstance(e, Copy) and not e.is_wait]
         by_hand = sum(int(c.size.sum()) * (c.reads_hbm + c.writes_hbm) for c in started)
-        return self.table_bytes + by_hand + sum(int(t.moved_bytes().sum()) for t in self.tracks)
+        return self.table_bytes + by_hand + sum(track.traffic for track in self.tracks)
 
 
 def follow_kernel(call: Op, operands: Sequence[Any], in_vmem: Container[int] = ()) -> Kernel:

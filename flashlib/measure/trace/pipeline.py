@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -68,9 +68,10 @@ class Timing:
 def demand_of(kernel: Kernel, core: Core) -> Demand:
     if kernel.hides_time:
         raise UnpriceableError(kernel.hides_time)
-    moved = np.zeros((2, 2, kernel.steps), np.int64)
+    moved = np.zeros((2, 2, *kernel.grid), np.int64)
     for track in kernel.tracks:
-        moved[int(track.window.buffers == 1), int(track.window.is_output)] += track.moved_bytes()
+        total = moved[int(track.window.buffers == 1), int(track.window.is_output), ...]
+        np.add(total, track.block_bytes, out=total, where=track.moves.reshape(kernel.grid))
     return Demand(kernel, data_flow(kernel, core), *moved.reshape(4, -1))
 
 
@@ -78,23 +79,23 @@ def time_kernel(demand: Demand, core: Core) -> Timing:
     schedules = {run: schedule(run, nodes, core) for run, nodes in demand.flow.items()}
     computing, copies = _compute(demand.kernel, schedules, core)
 
-    def with_latency(seconds: Any) -> Any:
-        return seconds + core.dma_latency * (seconds > 0)
+    def with_latency(seconds: Seconds) -> Seconds:
+        return np.add(seconds, core.dma_latency, out=seconds.copy(), where=seconds > 0)
 
-    fetch = core.transfer_seconds(demand.fetched, 0)
-    write = core.transfer_seconds(0, demand.written)
+    fetch, write = demand.fetched / core.read_rate, demand.written / core.write_rate
     copying = np.zeros_like(computing)
     copying[:-1] += fetch[1:]
     copying[1:] += write[:-1]
-    before = with_latency(core.transfer_seconds(demand.fetched_alone, 0))
-    after = with_latency(core.transfer_seconds(0, demand.written_alone))
+    before = with_latency(demand.fetched_alone / core.read_rate)
+    after = with_latency(demand.written_alone / core.write_rate)
     lengths = before + np.maximum(computing, with_latency(copying)) + after
     first_fetch = core.launch + float(with_latency(fetch[:1]).sum())
     last_write = float(with_latency(write[-1:]).sum())
     timing = Timing(
         schedules, first_fetch, last_write, computing, copying, before, after, lengths, [], {}
     )
-    _wait_for(copies, timing, core)
+    if copies:
+        _wait_for(copies, timing, core)
     return timing
 
 
@@ -107,7 +108,7 @@ def _compute(
     copies: list[ManualCopy] = []
     for order, event in enumerate(kernel.events):
         if not isinstance(event, Copy):
-            computing[event.steps] += schedules[event.run].cycles / core.hertz
+            np.add.at(computing, event.steps, schedules[event.run].cycles / core.hertz)
             continue
         seconds = core.transfer_seconds(event.size * event.reads_hbm, event.size * event.writes_hbm)
         columns = (event.steps, computing[event.steps], event.semaphore, event.size, seconds)

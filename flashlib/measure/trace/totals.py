@@ -86,7 +86,7 @@ class Adder:
             flops=sum(len(visit.steps) * each[visit.run] for visit in visits),
             traffic=kernel.traffic(),
             avoidable=sum(
-                int(track.moved_bytes().sum())
+                track.traffic
                 for track in kernel.tracks
                 if self._may_stay_in_vmem(arrays[track.window.position], track.window.shape)
             ),

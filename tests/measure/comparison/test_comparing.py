@@ -10,6 +10,7 @@ from flashlib.measure import Failure, Quantity, Reading, Row, Workload, publishe
 from flashlib.measure.comparison.comparing import sweep
 from flashlib.measure.comparison.versions import COMPARED, VERSIONS
 from flashlib.measure.comparison.workload import naive_work, tiled_work
+from flashlib.measure.trace import tracing
 from tests import reference
 from tests.measure.compiling import needs_compiler
 
@@ -153,6 +154,27 @@ class TestTimesComeFromOneSource:
     def test_nothing_is_priced_twice_where_the_sources_do_not_meet(self):
         first = [self.timed("the roofline", is_bound=True), self.timed("the trace")]
         assert measure.from_one_source({None: first}.__getitem__) is first
+
+
+def test_a_comparison_traces_a_program_once_until_its_source_changes(monkeypatch):
+    def time_of(**options):
+        return measure.compare([Workload(640)], ["strip"], **options)[0].reading.time
+
+    def spy(*args):
+        traces.append(args)
+        return read_trace(*args)
+
+    traces, read_trace = [], tracing.read_trace
+    monkeypatch.setenv("FLASHLIB_COMPILER", "off")
+    monkeypatch.setattr(tracing, "read_trace", spy)
+    first = time_of()
+    assert time_of() == time_of(using="trace") == first and len(traces) == 1
+    assert time_of(using="compiler") is None
+    assert time_of(fresh=True) == first and len(traces) == 2
+    assert time_of(chip="v6e") != first
+    fixed = (("block_q", 320), ("interpret", False))
+    monkeypatch.setitem(VERSIONS, "strip", dataclasses.replace(VERSIONS["strip"], fixed=fixed))
+    assert time_of() != first
 
 
 def test_bad_names_and_sizes_are_refused():

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
 from flashlib.classroom.figures.canvas import LATER, NOW, WIDTH, box, write
-from flashlib.classroom.inspecting.scan import Blocks, Corner, Effort, Scan
+from flashlib.classroom.xray_view.scan import Blocks, Corner, Effort, Scan
 from flashlib.measure import format_bytes
 from flashlib.measure.comparison.palette import GREEN, GREY, INK, SKY, VERMILION
 from flashlib.measure.trace.kernel import Window

@@ -231,3 +231,9 @@ def test_a_gpu_does_not_measure_again_to_give_its_estimates_one_source():
         rows = measure.compare([Workload(512), Workload(768)], ["naive", "pallas"])
     assert len(host.compiled) == 2
     assert [row.reading.time.origin for row in rows] == ["measured", "estimated from the trace"] * 2
+
+
+def test_the_librarys_gradients_are_measured_beside_the_traces_estimate():
+    with attached("v5e", traces_the_library=True):
+        (row,) = run_sweep([Workload(512, gradients=True)], ["flashlib"])
+    assert row.reading.time.label == "measured" and row.reading.estimate.time.is_traced

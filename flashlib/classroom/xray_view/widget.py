@@ -6,10 +6,10 @@ from typing import Any
 import ipywidgets
 
 from flashlib.classroom.figures import Picture
-from flashlib.classroom.inspecting.bottleneck import Bottleneck, bottleneck_of
-from flashlib.classroom.inspecting.panels import xray_picture
-from flashlib.classroom.inspecting.scan import Blocks, Scan, scans_of
 from flashlib.classroom.widgets import Explorer
+from flashlib.classroom.xray_view.bottleneck import Bottleneck, bottleneck_of
+from flashlib.classroom.xray_view.panels import xray_picture
+from flashlib.classroom.xray_view.scan import Blocks, Scan, scans_of
 from flashlib.measure.estimating import request_for
 
 

@@ -19,10 +19,10 @@ from flashlib.classroom.figures.canvas import (
     picture,
     write,
 )
-from flashlib.classroom.inspecting import grid_panel
-from flashlib.classroom.inspecting.bottleneck import Bottleneck
-from flashlib.classroom.inspecting.grid_panel import MARGIN, SMALL, legend_entry, shortened
-from flashlib.classroom.inspecting.scan import Scan
+from flashlib.classroom.xray_view import grid_panel
+from flashlib.classroom.xray_view.bottleneck import Bottleneck
+from flashlib.classroom.xray_view.grid_panel import MARGIN, SMALL, legend_entry, shortened
+from flashlib.classroom.xray_view.scan import Scan
 from flashlib.measure import format_bytes, format_seconds
 from flashlib.measure.comparison.palette import (
     BLUE,
@@ -128,7 +128,7 @@ def _vmem(sheet: Axes, y: float, vmem: Vmem) -> None:
     side = "right" if limit > WIDTH / 2 else "left"
     write(sheet, limit, y + 0.52, "allowed", ha=side, color=colour, **SMALL)
     for column, (kind, (label, fill)) in enumerate(KINDS.items()):
-        size = sum(part.size * part.buffers for part in vmem.parts if part.kind == kind)
+        size = vmem.size_of(kind)
         legend_entry(sheet, MARGIN + 2.1 * column, y + 0.69, fill, f"{label}: {format_bytes(size)}")
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flashlib.classroom.inspecting.scan import Effort, Scan
+from flashlib.classroom.xray_view.scan import Effort, Scan
 from flashlib.measure import format_bytes, format_seconds
 from flashlib.measure.trace.cores import CROSS_LANE, EXP, LOAD, MXU, STORE, VECTOR
 from flashlib.measure.trace.faults import faults_of
@@ -96,7 +96,7 @@ def _full(scan: Scan, unit: str) -> Bottleneck:
         return Bottleneck(unit, f"The {unit} {verb} the bottleneck", advice)
     cure = "so move fewer bytes: use a narrower dtype, or do more with each block while it is here"
     again = [track for track in scan.kernel.tracks if _crossings(track) > 1.5]
-    if track := max(again, key=lambda track: track.moved_bytes().sum(), default=None):
+    if track := max(again, key=lambda track: track.traffic, default=None):
         cure = (
             f"and {track.window.name} crosses {_crossings(track):.0f} times, so take larger "
             "blocks, or order the grid so that its block changes less often"
@@ -105,7 +105,7 @@ def _full(scan: Scan, unit: str) -> Bottleneck:
 
 
 def _crossings(track: Track) -> float:
-    return float(track.moved_bytes().sum() / track.window.bytes_of(track.window.shape))
+    return float(track.traffic / track.window.bytes_of(track.window.shape))
 
 
 def _short_steps(scan: Scan, timing: Timing) -> Bottleneck | None:

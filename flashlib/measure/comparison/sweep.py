@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flashlib.host import system
-from flashlib.measure.comparison import checkpoint
 from flashlib.measure.comparison.budget import Program, measure_within
+from flashlib.measure.comparison.checkpoint import Checkpoint
 from flashlib.measure.comparison.comparing import Row, compare, with_one_source
 from flashlib.measure.comparison.versions import COMPARED, find_version
 from flashlib.measure.comparison.workload import Workload
@@ -49,7 +49,8 @@ def run_sweep(
             f"path={str(path)!r} is not a file's name in a folder that exists; make the folder or "
             "mount its drive, and end the path in a name such as flashlib-sweep.json"
         )
-    file = checkpoint.resumed(path, device.device_kind)
+    file = Checkpoint(path, device.device_kind)
+    file.resume()
     _announce(file, minutes)
     _fill(file, programs, math.inf if minutes is None else 60 * minutes)
     known, missing = _readings(file), Reading(device.device_kind, failure=NOT_MEASURED)
@@ -58,11 +59,11 @@ def run_sweep(
     return rows
 
 
-def _readings(file: checkpoint.GrowingFile) -> dict[Program, Reading]:
+def _readings(file: Checkpoint) -> dict[Program, Reading]:
     return {Program(row.version, row.workload): row.reading for row in file.results.rows}
 
 
-def _fill(file: checkpoint.GrowingFile, programs: Sequence[Program], seconds: float) -> None:
+def _fill(file: Checkpoint, programs: Sequence[Program], seconds: float) -> None:
     try:
         with stopwatch("measuring") as bar:
             for row in measure_within(seconds, programs, _readings(file)):
@@ -73,7 +74,7 @@ def _fill(file: checkpoint.GrowingFile, programs: Sequence[Program], seconds: fl
         print("Interrupted.")
 
 
-def _announce(file: checkpoint.GrowingFile, minutes: float | None) -> None:
+def _announce(file: Checkpoint, minutes: float | None) -> None:
     budget = "until all is done" if minutes is None else f"for up to about {minutes:g} min"
     print(f"Measuring on {file.results.chip} {budget}. Each result goes into {file.path}.")
     if file.results.rows:
@@ -82,7 +83,7 @@ def _announce(file: checkpoint.GrowingFile, minutes: float | None) -> None:
         print(advice)
 
 
-def _report(rows: Sequence[Row], file: checkpoint.GrowingFile) -> None:
+def _report(rows: Sequence[Row], file: Checkpoint) -> None:
     missing = [row for row in rows if not row.reading.is_priced]
     tried = [r for r in rows if r.reading.is_priced and r.reading.device == file.results.chip]
     print(f"Measured {len(tried)} of {len(rows)} programs, counting any that could not run.")
@@ -96,5 +97,5 @@ def _report(rows: Sequence[Row], file: checkpoint.GrowingFile) -> None:
     failures = [row.reading.failure for row in missing if row.reading.failure != NOT_MEASURED]
     if failures and failures[-1]:
         print(f"The device could not try {len(failures)} of them. {failures[-1].message}")
-    if file.trouble:
-        print(f"Not all of it is saved ({file.trouble}); try `save_results(rows, path)` elsewhere.")
+    if file.error:
+        print(f"Not all of it is saved ({file.error}); try `save_results(rows, path)` elsewhere.")

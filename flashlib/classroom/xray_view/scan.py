@@ -78,17 +78,13 @@ class Scan:
                 multiplies[event.steps] = True
         if self.kernel.hides_time:  # any step may work in the code that was not followed
             return np.where(works, Effort.WORKS, Effort.UNKNOWN)
-        for track, moves in zip(self.kernel.tracks, self._moves, strict=True):
+        for track in self.kernel.tracks:
             if not track.window.is_output:
-                fetches |= moves & ~_is_used(moves, works)
+                fetches |= track.moves & ~_is_used(track.moves, works)
         efforts = np.where(works, Effort.WORKS, np.where(fetches, Effort.WASTED, Effort.IDLE))
         if multiplies.any():
             efforts[works & ~multiplies] = Effort.NO_MATMUL
         return efforts
-
-    @functools.cached_property
-    def _moves(self) -> list[Bool[np.ndarray, " steps"]]:
-        return [track.moves() for track in self.kernel.tracks]
 
     def counters(self, step: int) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(step, self.kernel.grid)))
@@ -97,13 +93,13 @@ class Scan:
         if not self.kernel.tracks:
             return [Blocks(window, None) for window in self.kernel.windows]
         found = []
-        for track, moves in zip(self.kernel.tracks, self._moves, strict=True):
+        for track in self.kernel.tracks:
             other = step - 1 if track.window.is_output else step + 1
             is_alone = track.window.buffers == 1
-            is_moving = not is_alone and 0 <= other < len(moves) and moves[other]
+            is_moving = not is_alone and 0 <= other < self.kernel.steps and track.moves[other]
             moving = self._corner(track, other) if is_moving else None
             held = self._corner(track, step)
-            found.append(Blocks(track.window, held, moving, is_alone and bool(moves[step])))
+            found.append(Blocks(track.window, held, moving, is_alone and bool(track.moves[step])))
         return found
 
     def _corner(self, track: Track, step: int) -> Corner:
