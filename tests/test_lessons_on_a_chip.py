@@ -13,6 +13,7 @@ from flashlib import decode, masks, measure, tuning
 from flashlib.classroom import claims, figures
 from flashlib.measure import Failure, Quantity, Reading, shaped
 from flashlib.measure.comparison import comparing
+from flashlib.measure.device import timing
 from tests.cells import LESSONS, run_cells
 
 DISPATCH_SECONDS = 65e-6
@@ -34,7 +35,7 @@ def attach(monkeypatch):
             return Reading(kind, size, size, time=Quantity(SECONDS, "seconds", "measured", ""))
 
         asked, device = [], SimpleNamespace(device_kind=kind, platform=platform)
-        for module in (measure, comparing):
+        for module in (measure, timing):
             monkeypatch.setattr(module, "accelerator", lambda: device)
         for module, name in [(measure, "price"), (measure, "run"), (comparing, "price")]:
             monkeypatch.setattr(module, name, price)

@@ -11,7 +11,7 @@ from flashlib.measure.chips import chip_of, find_chip
 from flashlib.measure.comparison.versions import COMPARED, find_version
 from flashlib.measure.comparison.workload import Workload
 from flashlib.measure.compiler import recorded
-from flashlib.measure.device.timing import accelerator
+from flashlib.measure.device import timing
 from flashlib.measure.estimating import Source, check_source, estimate, request_for
 from flashlib.measure.pricing import price
 from flashlib.measure.reading import Failure, Quantity, Reading
@@ -56,9 +56,10 @@ def price_version(
     version = find_version(name)
     find_chip(chip)
     check_source(using)
-    device = accelerator() if use_device else None
+    device = timing.accelerator() if use_device else None
+    without_a_device: Callable[..., Reading] = estimate if fresh else _estimate_once
     try:
-        reading = (price if device else estimate if fresh else _estimate_once)(
+        reading = (price if device else without_a_device)(
             version.program(workload, fn),
             *workload.arguments,
             chip=chip,

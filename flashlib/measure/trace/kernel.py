@@ -63,8 +63,8 @@ class Track:
         # An axis at a time, since a grid may have millions of steps and copying them is slow.
         for start in (np.broadcast_to(x, self.grid) for x in self.starts if x.size > 1):
             for wrapping in range(len(self.grid)):  # how many axes go back to 0 as one counts on
-                after = (..., slice(1, None), *[0] * wrapping)
-                before = (..., slice(-1), *[-1] * wrapping)
+                after: Any = (..., slice(1, None), *[0] * wrapping)
+                before: Any = (..., slice(-1), *[-1] * wrapping)
                 changes[after] |= start[after] != start[before]
         return np.roll(changes.ravel(), -1) if self.window.is_output else changes.ravel()
 
