@@ -25,6 +25,7 @@ from flashlib.classroom.figures.rings import ring_step, ring_work
 from flashlib.classroom.figures.roofs import roofline, rooflines
 from flashlib.classroom.figures.schedules import timeline
 from flashlib.classroom.figures.score_matrix import attention_map, backward_sums, strips, tile_sweep
+from flashlib.classroom.figures.scoreboard import scoreboard_bars
 from flashlib.classroom.figures.skipping import cache_reads, mask_tiles
 from flashlib.classroom.figures.softmax import merge_orders, online_steps
 
@@ -61,6 +62,7 @@ __all__ = [
     "rotations",
     "round_trip",
     "running_totals",
+    "scoreboard_bars",
     "shard_layout",
     "sources_against_chips",
     "strips",
