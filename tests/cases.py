@@ -5,6 +5,8 @@ Arrays are in the public layout. Nothing that is expected comes from flashlib.
 
 import contextlib
 import dataclasses
+import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +25,21 @@ def leniently():
         yield
 
 
+def cast(arrays, dtype):
+    """By NumPy, since JAX would compile a program for each shape."""
+    return jax.tree.map(lambda x: jax.device_put(np.asarray(x).astype(jnp.dtype(dtype))), arrays)
+
+
+def with_gradients(fn, *arrays):
+    """The output, and each array's gradient for a cotangent that is the same every time."""
+    out, pullback = jax.vjp(fn, *arrays)
+    return out, *pullback(np.cos(np.arange(out.size)).reshape(out.shape).astype(out.dtype))
+
+
+def jit_with_gradients(fn, *arrays):
+    return jax.jit(functools.partial(with_gradients, fn))(*arrays)
+
+
 @dataclasses.dataclass
 class Case:
     queries: int
@@ -39,7 +56,7 @@ class Case:
 
     def arrays(self):
         """q, k, v and the bias, then the cotangents of the output and of the logsumexp."""
-        q, k, v, d_out = reference.make_inputs(
+        made = reference.make_inputs(
             self.queries,
             self.keys,
             self.dim,
@@ -48,14 +65,15 @@ class Case:
             logit=self.logit,
             lead=(self.batch, self.heads * self.group),
         )
+        q, k, v, d_out = reference.as_float64(*made)
         if self.logit:  # sixteenths make every score exact, whatever the order of its sum
             q, k = ((16 * x).round() / 16 for x in (q, k))
         q, k, v, d_out = (x.swapaxes(1, 2) for x in (q, k, v, d_out))
         rng = np.random.default_rng(1)
-        has_bias = self.bias_shape is not None
-        bias = jnp.asarray(rng.standard_normal(self.bias_shape), self.dtype) if has_bias else None
-        d_lse = jnp.asarray(rng.standard_normal(q.shape[:3]), jnp.float32)
-        return (q, k[:, :, : self.heads], v[:, :, : self.heads], bias), (d_out, d_lse)
+        bias = None if self.bias_shape is None else rng.standard_normal(self.bias_shape)
+        inputs = q, k[:, :, : self.heads], v[:, :, : self.heads], bias
+        d_lse = rng.standard_normal(q.shape[:3])
+        return cast(inputs, self.dtype), (cast(d_out, self.dtype), cast(d_lse, "float32"))
 
     def visible(self):
         get, row = self.options.get, np.arange(self.queries)[:, None]
@@ -131,47 +149,56 @@ class Case:
         q = with_nan_past(q, self.options.get("query_seq_lengths"))
         return q, *(with_nan_past(x, self.options.get("key_value_seq_lengths")) for x in (k, v))
 
-    def check(self, implementation, wrap=lambda fn: fn):
-        """With gradients and without, since those have different forward passes."""
-        step, ((*qkv, bias), cotangents, traced) = self.program(implementation, wrap)
-        alone, _ = self.program(implementation, wrap, gradients=False)
-        arguments = (*self.with_nan(*qkv), bias), cotangents, traced
-        self.assert_right(*jax.jit(lambda *x: (step(*x), alone(*x)))(*arguments))
+    def check(self, *implementations, gradients=True):
+        """Without gradients and with them, since those have different forward passes."""
+        steps = {}
+        for name, has_gradients in itertools.product(implementations, {False, gradients}):
+            step, arguments = self.program(name, gradients=has_gradients)
+            steps[f"{name} with{'' if has_gradients else 'out'} gradients"] = step
+        (*qkv, bias), *others = arguments
+        run_all = jax.jit(lambda *x: {name: step(*x) for name, step in steps.items()})
+        runs = run_all((*self.with_nan(*qkv), bias), *others)
+        self.assert_right(runs)
 
-    @leniently()
-    def assert_right(self, *runs):
-        @jax.jit
-        def rough(inputs, cotangents):
-            def plain(*inputs):
-                out, lse, _ = self.plain(jnp, *inputs)
-                return out, lse.astype(jnp.float32)
+    def rough(self):
+        """What `expected` gives, by plain attention in the inputs' dtype."""
 
+        def plain(*inputs):
+            out, lse, _ = self.plain(jnp, *inputs)
+            return out, lse.astype(jnp.float32)
+
+        def step(inputs, cotangents):
             results, pullback = jax.vjp(plain, *inputs)
             return jax.tree.leaves([results, pullback(cotangents)])
 
-        rivals = list(zip(NAMES, self.expected(), rough(*self.arrays()), strict=False))
-        assert len(runs[0]) == len(rivals)
-        for got, (name, wanted, plain) in (
-            x for run in runs for x in zip(run, rivals, strict=False)
-        ):
-            is_empty = np.isneginf(wanted)
-            assert np.array_equal(np.isneginf(got), is_empty), name
-            got, wanted, plain = (
-                np.where(is_empty, x.dtype.type(0), x)
-                for x in map(np.asarray, (got, wanted, plain))
-            )
-            reference.assert_within(got, wanted, plain, 3 if name[0] == "d" else 2, name)
+        with leniently():
+            return jax.jit(step)(*self.arrays())
+
+    def assert_right(self, runs):
+        """`runs` has the results of `program`s, by name."""
+        expected, rough = self.expected(), functools.cache(self.rough)
+        for run, results in runs.items():
+            assert len(results) in (2, len(expected)), run
+            for n, (name, got) in enumerate(zip(NAMES, results, strict=False)):
+                if got is None:  # not one that this program gives
+                    continue
+                title, factor = f"{name} of {run}", 3 if name[0] == "d" else 2
+                assert got.dtype == ("float32" if name == "logsumexp" else self.dtype), title
+                reference.assert_within(got, expected[n], lambda n=n: rough()[n], factor, title)
 
 
 NAMES = ("output", "logsumexp", "dq", "dk", "dv", "dbias")
 
 
+def with_nan_unless(is_kept, x):
+    return cast(np.where(is_kept, *reference.as_float64(x), np.nan), x.dtype)
+
+
 def with_nan_past(x, lengths):
     if lengths is None:
         return x
-    return jnp.where(
-        (np.arange(x.shape[1]) < np.reshape(lengths, (-1, 1)))[..., None, None], x, np.nan
-    )
+    is_real = np.arange(x.shape[1]) < np.reshape(lengths, (-1, 1))
+    return with_nan_unless(is_real[..., None, None], x)
 
 
 def drawn(seed, longest):

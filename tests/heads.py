@@ -21,10 +21,16 @@ every_case = pytest.mark.parametrize(
 
 def hold_to_reference(fn, n_q, n_k, dtype, logit, is_causal, gradients=True):
     q, k, v, d_out = reference.make_inputs(n_q, n_k, 16, dim_v=24, dtype=dtype, logit=logit)
-    fn = jax.jit(functools.partial(fn, is_causal=is_causal))
-    if gradients:
+    fn = functools.partial(fn, is_causal=is_causal)
+
+    @jax.jit
+    def both_passes(q, k, v, d_out):
         out, pullback = jax.vjp(fn, q, k, v)
-        reference.assert_gradients(pullback(d_out), q, k, v, d_out, is_causal=is_causal)
+        return out, pullback(d_out)
+
+    if gradients:
+        out, found = both_passes(q, k, v, d_out)
+        reference.assert_gradients(found, q, k, v, d_out, is_causal=is_causal)
     else:
-        out = fn(q, k, v)
+        out = jax.jit(fn)(q, k, v)
     reference.assert_output(out, q, k, v, is_causal=is_causal)

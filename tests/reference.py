@@ -3,6 +3,8 @@
 Arrays are (..., seq, dim). Nothing here comes from flashlib.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -62,25 +64,39 @@ def make_inputs(n_q, n_k, dim=32, *, dim_v=None, dtype="float32", logit=None, le
         size = (logit * dim**0.5) ** 0.5
         q[..., 0], k[..., 0] = size * (-1) ** np.arange(n_q), size
         q[..., 1], k[..., 1] = dim**0.5, np.linspace(-2, 2, n_k)
-    return [jnp.asarray(x, dtype) for x in (q, k, v, d_out)]
+    return [jax.device_put(x.astype(jnp.dtype(dtype))) for x in (q, k, v, d_out)]
 
 
 def assert_within(actual, expected, plain, factor, name):
-    """flash-attention's rule: at most `factor` times plain attention's error, plus a little."""
+    """flash-attention's rule: at most `factor` times plain attention's error, plus a little.
+
+    `plain` is a function, so that it is compiled only if that little is not enough.
+    """
     assert actual.shape == expected.shape, name
-    assert actual.dtype == plain.dtype, name
-    error, plain_error = (np.abs(x - expected).max() for x in as_float64(actual, plain))
-    allowed = factor * plain_error + SLACK[actual.dtype.name] * max(np.abs(expected).max(), 1)
-    assert error <= allowed, f"{name} is off by {error:.3g}; {allowed:.3g} is allowed"
+
+    def error_of(x):
+        is_same = (x := as_float64(x)[0]) == expected  # a logsumexp may be -inf
+        return np.abs(np.subtract(x, expected, where=~is_same, out=np.zeros(x.shape))).max()
+
+    largest = np.abs(expected).max(where=np.isfinite(expected), initial=1)
+    error, allowed = error_of(actual), SLACK[actual.dtype.name] * largest
+    if error > allowed:
+        allowed += factor * error_of(plain())
+    assert error <= allowed < np.inf, f"{name} is off by {error:.3g}; {allowed:.3g} is allowed"
 
 
 def assert_output(out, q, k, v, **options):
-    expected, plain = attention(q, k, v, **options), plain_attention(q, k, v, **options)
-    assert_within(out, expected, plain, 2, "the output")
+    assert out.dtype == q.dtype
+    plain = functools.partial(jax.jit(functools.partial(plain_attention, **options)), q, k, v)
+    assert_within(out, attention(q, k, v, **options), plain, 2, "the output")
 
 
 def assert_gradients(actual, q, k, v, d_out, **options):
+    @jax.jit
+    def plain(q, k, v, d_out):
+        return jax.vjp(functools.partial(plain_attention, **options), q, k, v)[1](d_out)
+
     expected = gradients(q, k, v, d_out, **options)
-    plain = jax.vjp(lambda *qkv: plain_attention(*qkv, **options), q, k, v)[1](d_out)
-    for got, want, rough, name in zip(actual, expected, plain, ("dq", "dk", "dv"), strict=True):
-        assert_within(got, want, rough, 3, name)
+    for n, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+        assert got.dtype == q.dtype
+        assert_within(got, wanted, lambda n=n: plain(q, k, v, d_out)[n], 3, f"d{'qkv'[n]}")

@@ -48,12 +48,15 @@ def in_float64(q, k, v, d_out, ranges):
 def test_the_output_and_every_gradient_match_float64(mask, dtype, tolerance, interpret):
     q, k, v, d_out = reference.make_inputs(384, 512, dtype=dtype, lead=(2,))
 
-    @jax.jit
     def attend(ranges, q, k, v, slopes, sinks):
         return with_sinks(*alibi_attention(q, k, v, slopes, ranges, 128, interpret), sinks)
 
-    out, pull_back = jax.vjp(functools.partial(attend, RANGES[mask]), q, k, v, SLOPES, SINKS)
-    results = out, *pull_back(d_out)
+    @jax.jit
+    def step(ranges, d_out, *arrays):
+        out, pull_back = jax.vjp(functools.partial(attend, ranges), *arrays)
+        return out, *pull_back(d_out)
+
+    results = step(RANGES[mask], d_out, q, k, v, SLOPES, SINKS)
     assert [x.dtype for x in results] == [dtype] * 4 + ["float32"] * 2
     expected = in_float64(q, k, v, d_out, RANGES[mask])
     for got, wanted in zip(reference.as_float64(*results), expected, strict=True):
@@ -67,7 +70,7 @@ def test_a_batch_comes_from_vmap():
         return with_sinks(*alibi_attention(q, k, v, SLOPES, RANGES["prefix"], 128, True), SINKS)
 
     expected = in_float64(q[1], k[1], v[1], q[1], RANGES["prefix"])[0]
-    np.testing.assert_allclose(jax.vmap(attend)(q, k, v)[1], expected, atol=1e-5)
+    np.testing.assert_allclose(jax.jit(jax.vmap(attend))(q, k, v)[1], expected, atol=1e-5)
     assert_lowers(jax.vmap(lambda *x: alibi_attention(*x, SLOPES, RANGES["prefix"], 128)), q, k, v)
 
 

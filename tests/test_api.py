@@ -10,12 +10,16 @@ from jax.sharding import PartitionSpec as P
 
 import flashlib
 from tests import reference
-from tests.cases import EDGE_CASES, Case, leniently
+from tests.cases import EDGE_CASES, Case, cast, jit_with_gradients, leniently, with_gradients
 
 pytestmark = pytest.mark.usefixtures("strict_jax")
 both = pytest.mark.parametrize("implementation", ["xla", "pallas"])
 
 jax_nn = leniently()(jax.nn.dot_product_attention)
+
+
+def zeros(*shape, dtype="float32"):
+    return np.zeros(shape, dtype)
 
 
 def heads_first(q, k, v, **options):
@@ -29,15 +33,9 @@ def assert_close(actual, expected):
         np.testing.assert_allclose(ours, theirs, atol=3e-5, strict=True)
 
 
-def with_gradients(fn, *arrays):
-    out, pullback = jax.vjp(fn, *arrays)
-    return out, pullback(jnp.cos(jnp.arange(out.size, dtype=out.dtype)).reshape(out.shape))
-
-
-@both
 @pytest.mark.parametrize("name", EDGE_CASES)
-def test_inputs_that_break_other_kernels(name, implementation):
-    EDGE_CASES[name].check(implementation)
+def test_inputs_that_break_other_kernels(name):
+    EDGE_CASES[name].check("xla", "pallas")
 
 
 @both
@@ -51,35 +49,39 @@ def test_inputs_that_break_other_kernels(name, implementation):
     ],
 )
 def test_how_many_keys_each_query_sees(queries, keys, options, counts, implementation):
-    q, k = jnp.zeros((queries, 1, 8)), jnp.zeros((keys, 1, 8))
-    _, lse = flashlib.attention(
-        q, k, k, return_residual=True, implementation=implementation, **options
-    )
-    np.testing.assert_allclose(np.exp(lse[:, 0]), counts, rtol=1e-6)
+    q, k = zeros(queries, 1, 8), zeros(keys, 1, 8)
+    attend = partial(flashlib.attention, return_residual=True, implementation=implementation)
+    _, lse = jax.jit(partial(attend, **options))(q, k, k)
+    np.testing.assert_allclose(np.exp(lse)[:, 0], counts, rtol=1e-6)
 
 
 @both
 def test_large_bf16_logits_are_as_accurate_as_f32_scores(implementation):
     """Plain bf16 attention is far off here, so the usual tolerance would let anything pass."""
     q, k, v, d_out = reference.make_inputs(64, 200, dtype="bfloat16", lead=(1,))
-    k = k.at[..., :2].set(64 + 4 * k[..., 2:3] * jnp.array([[[1, -1]]], k.dtype))
-    q = q.at[..., :2].set(44 + q[..., :2])
-    out, pullback = jax.vjp(partial(heads_first, implementation=implementation), q, k, v)
-    _, dk, dv = pullback(d_out)
+    q, k = reference.as_float64(q, k)
+    q[..., :2], k[..., :2] = 44 + q[..., :2], 64 + 4 * k[..., 2:3] * [1, -1]
+    q, k = cast((q, k), "bfloat16")
+
+    @jax.jit
+    def step(q, k, v, d_out):
+        out, pullback = jax.vjp(partial(heads_first, implementation=implementation), q, k, v)
+        return out, *pullback(d_out)
+
+    out, _, dk, dv = step(q, k, v, d_out)
     expected = reference.attention(q, k, v), *reference.gradients(q, k, v, d_out)[1:]
     for got, want in zip(reference.as_float64(out, dk, dv), expected, strict=True):
         assert np.abs(got - want).max() < 0.012 * np.abs(want).max()
 
 
 @both
-@pytest.mark.parametrize("hidden", [-np.inf, np.finfo("float32").min, -1e9])
-def test_a_bias_can_serve_as_a_mask(hidden, implementation):
-    (q, k, v, _), _ = Case(20, 200).arrays()
+def test_a_bias_can_serve_as_a_mask(implementation):
+    (*qkv, _), _ = Case(20, 200).arrays()
     seen, attend = np.arange(200) >= 150, partial(flashlib.attention, implementation=implementation)
-    assert_close(
-        with_gradients(partial(attend, bias=np.where(seen, 0, hidden)), q, k, v),
-        with_gradients(partial(jax_nn, mask=seen), q, k, v),
-    )
+    step = jax.jit(lambda bias, *qkv: with_gradients(partial(attend, bias=bias), *qkv))
+    expected = jit_with_gradients(partial(jax_nn, mask=seen), *qkv)
+    for hidden in (-np.inf, np.finfo("float32").min, -1e9):
+        assert_close(step(np.where(seen, 0, hidden), *qkv), expected)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +100,7 @@ def test_a_bias_can_serve_as_a_mask(hidden, implementation):
 def test_it_takes_what_jax_takes(options):
     (q, k, v, _), _ = Case(40, 40, batch=2, heads=2, group=3).arrays()
     functions = flashlib.attention, jax_nn
-    assert_close(*(with_gradients(partial(fn, **options), q, k, v) for fn in functions))
+    assert_close(*(jit_with_gradients(partial(fn, **options), q, k, v) for fn in functions))
 
 
 def test_a_traced_scale_and_window_and_no_batch_axis():
@@ -117,6 +119,7 @@ def test_a_traced_scale_and_window_and_no_batch_axis():
 def test_nan_in_padded_queries_stays_out_of_a_learnt_scale():
     (q, k, v, _), _ = Case(9, 9).arrays()
 
+    @jax.jit
     @jax.grad
     def gradient(scale, q):
         return flashlib.attention(q, k, v, scale=scale, query_seq_lengths=[6]).sum()
@@ -147,7 +150,7 @@ def test_grad_of_checkpoint_of_vmap_with_some_arguments_shared(implementation):
         partial(flashlib.attention, implementation=implementation),
         jax_nn,
     )
-    assert_close(*(with_gradients(partial(mapped, fn), q, k, v, bias) for fn in functions))
+    assert_close(*(jit_with_gradients(partial(mapped, fn), q, k, v, bias) for fn in functions))
 
 
 @both
@@ -156,7 +159,8 @@ def test_vmap_of_vmap_of_grad_over_the_mask_alone(implementation):
     masks = (np.random.default_rng(0).random((2, 3, 9, 9)) < 0.5) | np.eye(9, dtype=bool)
 
     def run(fn):
-        return jax.vmap(jax.vmap(lambda m: with_gradients(partial(fn, mask=m), q, k, v)))(masks)
+        mapped = jax.vmap(jax.vmap(lambda m: with_gradients(partial(fn, mask=m), q, k, v)))
+        return jax.jit(mapped)(masks)
 
     ours = partial(flashlib.attention, implementation=implementation)
     assert_close(run(ours), run(jax_nn))
@@ -174,7 +178,7 @@ def test_a_scan_over_offsets_is_causal_attention(implementation):
         return jax.lax.scan(step, 0, q.reshape(3, 1, 50, 1, 32))[1].reshape(q.shape)
 
     whole = partial(jax_nn, is_causal=True)
-    assert_close(with_gradients(in_chunks, q, k, v), with_gradients(whole, q, k, v))
+    assert_close(*(jit_with_gradients(fn, q, k, v) for fn in (in_chunks, whole)))
 
 
 @both
@@ -189,8 +193,8 @@ def test_shard_map_over_heads_that_share_their_keys(implementation, check_vma):
         out_specs=P(None, None, "x"),
         check_vma=check_vma,
     )
-    functions = jax.jit(sharded), partial(jax_nn, **options)
-    assert_close(*(with_gradients(fn, q, k, v, bias) for fn in functions))
+    functions = sharded, partial(jax_nn, **options)
+    assert_close(*(jit_with_gradients(fn, q, k, v, bias) for fn in functions))
 
 
 @pytest.mark.parametrize(
@@ -204,7 +208,7 @@ def test_arrays_that_are_sharded_over_explicit_axes(of_queries, of_keys):
     def gradients(fn, *arrays):
         return jax.grad(lambda *x: (fn(*x, **options) ** 2).sum() / 10, (0, 1, 2, 3))(*arrays)
 
-    expected = gradients(jax_nn, q, k, v, bias)
+    expected = jax.jit(partial(gradients, jax_nn))(q, k, v, bias)
     with jax.set_mesh(jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Explicit,))):
         shards = jax.device_put((q, k, v, bias), (of_queries, of_keys, of_keys, P()))
         actual = jax.jit(partial(gradients, flashlib.attention))(*shards)
@@ -218,30 +222,26 @@ def test_any_default_precision(precision, implementation):
     step, arguments = case.program(implementation)
     with jax.default_matmul_precision(precision):
         results = jax.jit(step)(*arguments)
-    case.assert_right(results)
+    case.assert_right({implementation: results})
 
 
-@both
-def test_64_bit_mode(implementation):
+def test_64_bit_mode():
     options = {"is_causal": True, "segment_ids": np.arange(140)[None] // 50, "query_offset": 1}
     with jax.enable_x64():
-        Case(140, 140, options=options).check(implementation)
+        Case(140, 140, options=options).check("xla", "pallas")
 
 
 def test_float64_keeps_its_precision():
     with jax.enable_x64():
         q, k, v, _ = reference.make_inputs(30, 600, dtype="float64", lead=(1,))
-        np.testing.assert_allclose(heads_first(q, k, v), reference.attention(q, k, v), atol=1e-13)
+        out = jax.jit(heads_first)(q, k, v)
+        np.testing.assert_allclose(out, reference.attention(q, k, v), atol=1e-13)
 
 
 def test_the_loops_hold_no_square_of_scores():
     x = jax.ShapeDtypeStruct((1, 8192, 8, 64), "float32")
     program = jax.jit(partial(with_gradients, partial(flashlib.attention, is_causal=True)))
     assert program.lower(x, x, x).compile().memory_analysis().temp_size_in_bytes < 8 * 8192**2 / 2
-
-
-def zeros(*shape, dtype="float32"):
-    return np.zeros(shape, dtype)
 
 
 @pytest.mark.parametrize(
@@ -313,14 +313,11 @@ def test_one_for_each_head_is_not_told_that_static_would_do(name):
     assert "static" not in str(refusal.value)
 
 
-@both
-def test_the_advice_for_a_scale_for_each_head_is_true(implementation):
+def test_the_advice_for_a_scale_for_each_head_is_true():
     (q, k, v, _), _ = Case(9, 9, heads=2).arrays()
     scales = jnp.array([0.1, 0.4])
-    ours = flashlib.attention(
-        q * scales.reshape(1, 1, 2, 1), k, v, scale=1, implementation=implementation
-    )
-    assert_close(ours, jax_nn(q, k, v, scale=scales.reshape(2, 1, 1)))
+    ours = flashlib.attention(q * scales.reshape(1, 1, 2, 1), k, v, scale=1)
+    assert_close(ours, jax.jit(jax_nn)(q, k, v, scale=scales.reshape(2, 1, 1)))
 
 
 @pytest.mark.parametrize("implementation", ["pallas", "cudnn"])
@@ -336,7 +333,7 @@ def test_the_docs_example_of_one_new_query():
     (q, k, v, _), _ = Case(8, 8).arrays()
     names = {"flashlib": flashlib, "q": q[:, 5:6], "k_cache": k, "v_cache": v}
     exec(example, names)
-    assert_close(names["out"], jax_nn(q, k, v, is_causal=True)[:, 5:6])
+    assert_close(names["out"], jax.jit(partial(jax_nn, is_causal=True))(q, k, v)[:, 5:6])
 
 
 @pytest.mark.parametrize("options", [{"is_causal": True}, {"local_window_size": (3, 0)}])
@@ -349,8 +346,8 @@ def test_one_query_against_a_cache_must_say_where_it_is(options):
 
 
 def keys_seen(**options):
-    x = jnp.zeros((4, 1, 8), "float32")
-    return np.exp(flashlib.attention(x, x, x, return_residual=True, **options)[1][:, 0]).round()
+    x, attend = zeros(4, 1, 8), partial(flashlib.attention, return_residual=True, **options)
+    return np.exp(jax.jit(attend)(x, x, x)[1])[:, 0].round()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from flashlib.classroom import claims
 from flashlib.decode import decode_forward, split_decode
 from flashlib.measure import shaped
 from tests import reference
+from tests.cases import with_nan_unless
 from tests.cells import run_cells
 from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
 
@@ -19,10 +21,11 @@ FILLS = np.array([512, 256, 300, 1, 0, 9999], np.int32)
 def stale_caches():
     q, k, v, _ = reference.make_inputs(3, 512, 16, dim_v=24, logit=100, lead=(6,))
     is_filled = np.arange(512)[:, None] < FILLS[:, None, None]
-    return q, jnp.where(is_filled, k, jnp.nan), jnp.where(is_filled, v, jnp.nan)
+    return q, with_nan_unless(is_filled, k), with_nan_unless(is_filled, v)
 
 
-def assert_right(out, q, k, v):
+def assert_right(*arrays):
+    out, q, k, v = map(np.asarray, arrays)
     for b, fill in enumerate(FILLS):
         if fill:
             reference.assert_output(out[b], q[b], k[b, :fill], v[b, :fill])
@@ -40,7 +43,8 @@ def test_any_fill_and_nothing_beyond_it():
 @pytest.mark.parametrize("pieces", [1, 4])
 def test_pieces_merge(pieces):
     q, k, v = stale_caches()
-    assert_right(split_decode(q, k, v, FILLS, pieces, 64, interpret=True), q, k, v)
+    out = jax.jit(lambda *x: split_decode(*x, pieces, 64, interpret=True))(q, k, v, FILLS)
+    assert_right(out, q, k, v)
 
 
 def test_bad_input_is_refused():

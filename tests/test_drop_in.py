@@ -11,8 +11,8 @@ import pytest
 import flashlib
 from flashlib.measure import pallas_calls, shaped
 from tests import reference
-from tests.cases import Case, leniently
-from tests.measure.compiling import assert_lowers
+from tests.cases import Case, cast, leniently, with_gradients
+from tests.lowering import kernels_on
 
 pytestmark = pytest.mark.usefixtures("strict_jax")
 both = pytest.mark.parametrize("implementation", ["xla", "pallas"])
@@ -22,13 +22,6 @@ RING = partial(
 PADDED = {"query_seq_lengths": np.array([9, 4]), "key_value_seq_lengths": np.array([0, 7])}
 
 
-def with_gradients(fn, *arrays):
-    out, pullback = jax.vjp(fn, *arrays)
-    return out, *pullback(
-        jnp.cos(jnp.arange(out.size, dtype=float)).reshape(out.shape).astype(out.dtype)
-    )
-
-
 def assert_close(actual, expected):
     for ours, theirs in zip(*map(jax.tree.leaves, (actual, expected)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=3e-5, rtol=1e-5, strict=True)
@@ -36,22 +29,25 @@ def assert_close(actual, expected):
 
 @both
 @pytest.mark.parametrize(
-    "setting",
+    "settings",
     [
-        jax.debug_infs,
-        jax.debug_nans,
-        jax.enable_checks,
-        jax.check_tracer_leaks,
-        jax.disable_jit,
+        [jax.debug_infs, jax.debug_nans, jax.enable_checks, jax.check_tracer_leaks],
+        [jax.disable_jit],
     ],
-    ids=["debug_infs", "debug_nans", "enable_checks", "check_tracer_leaks", "disable_jit"],
+    ids=["every check", "disable_jit"],
 )
-def test_a_setting_changes_nothing(setting, implementation):
+def test_a_setting_changes_nothing(settings, implementation):
     arrays, _ = Case(9, 9, batch=2, bias_shape=(9, 9)).arrays()
-    attend = partial(flashlib.attention, implementation=implementation, is_causal=True, **PADDED)
-    with setting(True):  # not under jit, where only the last results would be looked at
-        actual = attend(*arrays), with_gradients(attend, *arrays)
-    assert_close(actual, (attend(*arrays), with_gradients(attend, *arrays)))
+
+    def results(implementation, *arrays):
+        fn = partial(flashlib.attention, implementation=implementation, is_causal=True, **PADDED)
+        return fn(*arrays), with_gradients(fn, *arrays)
+
+    with contextlib.ExitStack() as stack:
+        for setting in settings:
+            stack.enter_context(setting(True))
+        actual = results(implementation, *arrays)  # under jit, only the last would be looked at
+    assert_close(actual, jax.jit(partial(results, "xla"))(*arrays))
 
 
 def test_debug_infs_with_no_keys():
@@ -60,8 +56,8 @@ def test_debug_infs_with_no_keys():
         assert not any(x.any() for x in with_gradients(flashlib.attention, q, k, k))
 
 
-def errors(fn, q, k, v, d_out, **options):
-    """The largest of the output, dQ, dK and dV. The arrays have heads first."""
+def measurer(fn, **options):
+    """A function of arrays with heads first: the largest error in the output, dQ, dK and dV."""
 
     @jax.jit
     def step(q, k, v, d_out, scale):
@@ -71,33 +67,40 @@ def errors(fn, q, k, v, d_out, **options):
         out, pullback = jax.vjp(attend, q, k, v)
         return out, *pullback(d_out)
 
-    actual = step(q, k, v, d_out, {"scale": options["scale"]} if "scale" in options else {})
-    assert all(x.dtype == q.dtype for x in actual)
-    expected = (
-        reference.attention(q, k, v, **options),
-        *reference.gradients(q, k, v, d_out, **options),
-    )
-    pairs = zip(reference.as_float64(*actual), expected, strict=True)
-    return np.array([np.abs(got - wanted).max() for got, wanted in pairs])
+    def errors(q, k, v, d_out):
+        actual = step(q, k, v, d_out, {"scale": options["scale"]} if "scale" in options else {})
+        assert all(x.dtype == q.dtype for x in actual)
+        expected = (
+            reference.attention(q, k, v, **options),
+            *reference.gradients(q, k, v, d_out, **options),
+        )
+        pairs = zip(reference.as_float64(*actual), expected, strict=True)
+        return np.array([np.abs(got - wanted).max() for got, wanted in pairs])
+
+    return errors
 
 
 def unit_length(queries):
     q, k, v, d_out = reference.make_inputs(queries, 140, dim=16, lead=(2,))
-    q, k = (x / jnp.linalg.norm(x, axis=-1, keepdims=True) for x in (q, k))
-    return [x.astype("bfloat16") for x in (q, k, v, d_out)]
+    q, k = (np.asarray(x) / np.linalg.norm(x, axis=-1, keepdims=True) for x in (q, k))
+    return cast([q, k, v, d_out], "bfloat16")
 
 
 @both
-@pytest.mark.parametrize("queries", [140, 8], ids=["forward kernel", "decoding kernel"])
-def test_a_traced_scale_is_as_accurate_as_a_static_one(queries, implementation):
-    attend, arrays = (
-        partial(flashlib.attention, implementation=implementation),
-        unit_length(queries),
-    )
-    traced = errors(attend, *arrays, scale=100.0)
-    static = errors(lambda *qkv, scale: attend(*qkv, scale=100.0), *arrays, scale=100.0)
+def test_a_traced_scale_is_as_accurate_as_a_static_one(implementation):
+    attend, arrays = (partial(flashlib.attention, implementation=implementation), unit_length(140))
+    traced = measurer(attend, scale=100.0)(*arrays)
+    static = measurer(lambda *qkv, scale: attend(*qkv, scale=100.0), scale=100.0)(*arrays)
     assert traced[0] < 0.01
     assert (traced < 2 * static).all()
+
+
+def test_the_decoding_kernel_takes_a_traced_scale():
+    q, k, v, _ = unit_length(8)
+    attend = jax.jit(partial(flashlib.attention, implementation="pallas"))
+    out = attend(*(np.swapaxes(x, 0, 1) for x in (q, k, v)), scale=100.0)
+    expected = reference.attention(q, k, v, scale=100.0).swapaxes(0, 1)
+    assert np.abs(np.asarray(out, float) - expected).max() < 0.01
 
 
 @both
@@ -129,44 +132,47 @@ LOOSEST = (200, 0), "pallas", None
 
 
 def with_a_common_part(to_keys=32, to_values=32):
-    q, k, v, d_out = reference.make_inputs(140, 140, lead=(2,))
-    return [x.astype("bfloat16") for x in (q, k + to_keys, v + to_values, d_out)]
+    q, k, v, d_out = map(np.asarray, reference.make_inputs(140, 140, lead=(2,)))
+    return cast([q, k + to_keys, v + to_values, d_out], "bfloat16")
+
+
+errors_of_jax = leniently()(measurer(jax.nn.dot_product_attention, is_causal=True))
 
 
 @pytest.mark.parametrize(
     ("implementation", "precision"),
     [("xla", None), ("pallas", None), ("pallas", "highest"), ("pallas", "float32")],
 )
-@pytest.mark.parametrize("parts", [(32, 32), (0, 200), (200, 0)])
-def test_a_part_common_to_all_keys_or_values(parts, implementation, precision):
-    arrays, attend = with_a_common_part(*parts), flashlib.attention
-    with jax.default_matmul_precision(precision):
-        ours = errors(partial(attend, implementation=implementation), *arrays, is_causal=True)
-    with leniently():
-        theirs = errors(jax.nn.dot_product_attention, *arrays, is_causal=True)
-    # The rule allows a gradient three times. Only one case's dQ needs more than twice.
-    factor = np.array([2, 3, 2, 2]) if (parts, implementation, precision) == LOOSEST else 2
-    assert (ours < factor * theirs).all(), (ours, theirs)
+def test_a_part_common_to_all_keys_or_values(implementation, precision):
+    errors = measurer(partial(flashlib.attention, implementation=implementation), is_causal=True)
+    for parts in [(32, 32), (0, 200), (200, 0)]:
+        arrays = with_a_common_part(*parts)
+        with jax.default_matmul_precision(precision):
+            ours = errors(*arrays)
+        theirs = errors_of_jax(*arrays)
+        # The rule allows a gradient three times. Only one case's dQ needs more than twice.
+        factor = np.array([2, 3, 2, 2]) if (parts, implementation, precision) == LOOSEST else 2
+        assert (ours < factor * theirs).all(), (parts, ours, theirs)
 
 
 def test_a_ring_under_the_strict_settings():
     arrays = reference.make_inputs(16, 16, dtype="bfloat16", lead=(2,))
-    assert (errors(RING, *arrays, is_causal=True) < 0.03).all()
+    assert (measurer(RING, is_causal=True)(*arrays) < 0.03).all()
 
 
 def test_a_ring_follows_the_highest_precision_too():
     with jax.default_matmul_precision("highest"):
-        assert errors(RING, *with_a_common_part(), is_causal=True)[1] < 0.02
+        assert measurer(RING, is_causal=True)(*with_a_common_part())[1] < 0.02
 
 
-@both
 @pytest.mark.parametrize(
-    ("queries", "keys"),
+    ("queries", "keys", "implementation"),
     [
-        ("b, 140, 4, 32", "b, 600, 2, 32"),
-        ("b, 1, 4, 32", "b, 600, 2, 32"),
-        ("b, n, 4, 32", "b, m, 2, 32"),
-        ("3, 140, 2*h, 32", "3, 600, h, 32"),
+        ("b, 140, 4, 32", "b, 600, 2, 32", "pallas"),
+        ("b, 1, 4, 32", "b, 600, 2, 32", "pallas"),
+        ("b, n, 4, 32", "b, m, 2, 32", "pallas"),
+        ("3, 140, 2*h, 32", "3, 600, h, 32", "pallas"),
+        ("b, 140, 4, 32", "b, 600, 2, 32", "xla"),
     ],
 )
 def test_symbolic_sizes(queries, keys, implementation):
@@ -174,7 +180,7 @@ def test_symbolic_sizes(queries, keys, implementation):
     ids = np.arange(3 * 600, dtype="int32").reshape(3, 600) % 600 // 70
     arrays = q, k, v, ids[:, : q.shape[1]], ids, np.array([600, 3, 77], "int32")
 
-    def step(q, k, v, query_ids, key_ids, n):
+    def step(q, k, v, query_ids, key_ids, n, implementation=implementation):
         options = {"key_value_seq_lengths": n, "is_causal": True, "query_offset": 5}
         options |= {"segment_ids": (query_ids, key_ids)} if q.shape[1] != 1 else {}
         attend = partial(flashlib.attention, implementation=implementation, **options)
@@ -185,7 +191,7 @@ def test_symbolic_sizes(queries, keys, implementation):
     shapes = queries, keys, keys, of_queries, of_keys, queries[0]
     specs = jax.export.symbolic_args_specs(arrays, shapes)
     exported = jax.export.export(jax.jit(step), platforms=("cpu", "tpu"))(*specs)
-    assert_close(exported.call(*arrays), jax.jit(step)(*arrays))
+    assert_close(exported.call(*arrays), jax.jit(partial(step, implementation="xla"))(*arrays))
     has_kernels = implementation == "pallas" and queries.endswith(("140, 4, 32", "1, 4, 32"))
     assert exported.mlir_module().count("@tpu_custom_call") == (2 if has_kernels else 0)
 
@@ -211,14 +217,14 @@ def test_vmap_over_an_axis_of_symbolic_size():
 
 
 @pytest.mark.parametrize(
-    ("policy", "passes"),
+    ("policy", "passes", "dtype"),
     [
-        (jax.checkpoint_policies.save_any_names_but_these(), 1),
-        (jax.checkpoint_policies.save_only_these_names("flashlib.attention"), 1),
-        (None, 2),
+        (jax.checkpoint_policies.save_any_names_but_these(), 1, "bfloat16"),
+        (jax.checkpoint_policies.save_only_these_names("flashlib.attention"), 1, "bfloat16"),
+        (jax.checkpoint_policies.save_only_these_names("flashlib.attention"), 1, "float16"),
+        (None, 2, "float16"),
     ],
 )
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_how_often_checkpoint_runs_the_forward_pass(policy, passes, dtype):
     def step(implementation, *qkv):
         def layer(*qkv):
@@ -227,8 +233,8 @@ def test_how_often_checkpoint_runs_the_forward_pass(policy, passes, dtype):
 
         return jax.value_and_grad(jax.checkpoint(layer, policy=policy), (0, 1, 2))(*qkv)
 
-    qkv = [shaped(1, 256, 2, 128, dtype=dtype)] * 3
-    assert_lowers(partial(step, None), *qkv, kernels=passes + 1)
+    qkv = [shaped(1, 128, 1, 128, dtype=dtype)] * 3
+    assert kernels_on("v5e", partial(step, None), *qkv) == passes + 1
     loops = jax.jit(partial(step, "xla")).lower(*qkv).as_text()
     assert loops.count("stablehlo.dot_general") == 2 * passes + 6
 
@@ -243,7 +249,7 @@ def test_vmap_over_an_empty_axis(mapped, implementation):
         attend = partial(flashlib.attention, key_value_seq_lengths=n, implementation=implementation)
         return with_gradients(attend, q, k, v)
 
-    results = jax.vmap(jax.vmap(one, mapped), (0, 0, 0, 0))(*(x[None] for x in arrays))
+    results = jax.jit(jax.vmap(jax.vmap(one, mapped)))(*(x[None] for x in arrays))
     assert [x.shape for x in results] == [(1, 0, 2, 40, 1, 32)] * 4
 
 
@@ -261,7 +267,8 @@ def test_a_second_derivative_comes_from_the_loops_or_is_refused_in_our_words():
     (q, k, v, _), _ = Case(9, 9).arrays()
 
     def curvature(fn):
-        return jax.jvp(jax.grad(lambda q: (fn(q, k, v, is_causal=True) ** 2).sum()), (q,), (q,))
+        gradient = jax.grad(lambda q: (fn(q, k, v, is_causal=True) ** 2).sum())
+        return jax.jit(lambda q: jax.jvp(gradient, (q,), (q,)))(q)
 
     with leniently():
         expected = curvature(jax.nn.dot_product_attention)

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ TOKENS = np.random.default_rng(0).integers(11, size=(2, 24))
 BY_NAME = jax.checkpoint_policies.save_only_these_names("flashlib.attention")
 
 
+@functools.cache
 def small(**options):
     return GPT(11, 24, width=16, heads=2, layers=2, dtype=jnp.float32, **options)
 
@@ -19,7 +22,8 @@ def small(**options):
 )
 def test_the_gradients_do_not_depend_on_the_back_end_or_on_a_checkpoint(options, checkpoint):
     def gradients(model, checkpoint):
-        return jax.tree.leaves(jax.grad(lambda m: jnp.sin(m(TOKENS, checkpoint)).mean())(model))
+        gradient = jax.grad(lambda model: jnp.sin(model(TOKENS, checkpoint)).mean())
+        return jax.tree.leaves(jax.jit(gradient)(model))
 
     naive = gradients(small(attend=jax.nn.dot_product_attention, **options), checkpoint=False)
     for ours, theirs in zip(gradients(small(**options), checkpoint), naive, strict=True):
@@ -101,7 +105,8 @@ def test_a_start_outside_the_positions_is_refused(kind, start, words):
 def test_a_traced_start_gives_nan_where_there_is_no_position(start, placed):
     model, tokens = small(), TOKENS[:, :2]
     expected = np.full((2, 2, 16), np.nan)
+    words, places = (np.asarray(x.embedding[...]) for x in (model.tokens, model.positions))
     for n in placed:
-        expected[:, n] = model.tokens.embedding[tokens[:, n]] + model.positions.embedding[start + n]
+        expected[:, n] = words[tokens[:, n]] + places[start + n]
     got = jax.jit(GPT.embed)(model, tokens, start)
     np.testing.assert_allclose(got, expected, atol=1e-6, equal_nan=True)

@@ -1,7 +1,6 @@
 import functools
+import importlib
 import inspect
-import re
-import subprocess
 import sys
 
 import jax
@@ -17,7 +16,7 @@ from tests import reference
 
 
 def normal(*shape):
-    return jnp.asarray(np.random.default_rng(0).standard_normal(shape), jnp.float32)
+    return jax.device_put(np.random.default_rng(0).standard_normal(shape).astype("float32"))
 
 
 def assert_close(ours, theirs):
@@ -28,8 +27,13 @@ def assert_close(ours, theirs):
 
 def output_and_gradients(x, call, **options):
     layer = nnx.MultiHeadAttention(4, 16, decode=False, rngs=nnx.Rngs(0), **options)
-    out, pullback = jax.vjp(lambda layer, x: layer(x, **call), layer, x)
-    return out, pullback(jnp.cos(out))
+
+    @jax.jit
+    def step(layer, x):
+        out, pullback = jax.vjp(lambda layer, x: layer(x, **call), layer, x)
+        return out, pullback(jnp.cos(out))
+
+    return step(layer, x)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +80,7 @@ def test_a_linen_layer_keeps_what_is_bound_and_its_own_mask():
 
     def output(fn, mask):
         layer = linen.MultiHeadDotProductAttention(4, attention_fn=fn, force_fp32_for_softmax=True)
-        return layer.init_with_output(jax.random.key(0), x, mask=mask)
+        return jax.jit(layer.init_with_output)(jax.random.key(0), x, mask=mask)
 
     ours = flashlib.nn.attention_with(is_causal=True, bias=bias)
     theirs = functools.partial(linen.dot_product_attention, bias=bias)
@@ -112,7 +116,7 @@ def test_linens_own_einsums_are_refused_and_not_ignored():
     einsums = dict.fromkeys(names, lambda: jnp.einsum)
     layer = linen.MultiHeadDotProductAttention(4, attention_fn=attention_fn, **einsums)
     with pytest.raises(ValueError, match="drop qk_attn_weights_einsum_cls"):
-        layer.init(jax.random.key(0), normal(2, 5, 16))
+        jax.eval_shape(layer.init, jax.random.key(0), normal(2, 5, 16))
 
 
 def test_a_keyword_that_flax_may_add_gets_our_own_error():
@@ -127,11 +131,13 @@ def test_flaxs_decoding_and_its_older_modules():
     def decoded(**options):
         layer = nnx.MultiHeadAttention(4, 16, decode=True, rngs=nnx.Rngs(0), **options)
         layer.init_cache(x.shape)
-        return [layer(x[:, n : n + 1]) for n in range(5)]
+        step = nnx.jit(lambda layer, token: layer(token))
+        return [step(layer, token) for token in np.split(np.asarray(x), 5, axis=1)]
 
     def older(**options):
         layer = linen.MultiHeadDotProductAttention(4, **options)
-        return layer.init_with_output(jax.random.key(0), x, mask=linen.make_causal_mask(x[..., 0]))
+        mask = linen.make_causal_mask(x[..., 0])
+        return jax.jit(layer.init_with_output)(jax.random.key(0), x, mask=mask)
 
     assert_close(decoded(attention_fn=attention_fn), decoded())
     assert_close(older(attention_fn=attention_fn), older())
@@ -183,7 +189,7 @@ def test_parameters_stay_in_f32_and_any_back_end_gets_bf16():
         return flashlib.attention(q, k, v)
 
     layer = flashlib.nn.Attention(16, 2, attend=attend, rngs=nnx.Rngs(0))
-    gradients = jax.grad(lambda layer: layer(normal(1, 8, 16)).sum())(layer)
+    gradients = jax.eval_shape(jax.grad(lambda layer: layer(normal(1, 8, 16)).sum()), layer)
     assert seen == [jnp.bfloat16]
     assert {x.dtype.name for x in jax.tree.leaves([layer, gradients])} == {"float32"}
     with pytest.raises(ValueError, match="heads=3 must divide width=16"):
@@ -191,7 +197,9 @@ def test_parameters_stay_in_f32_and_any_back_end_gets_bf16():
 
 
 @pytest.mark.parametrize(("module", "absent"), [("nn", "flax"), ("pretrained", "safetensors")])
-def test_a_missing_extra_gives_the_command(module, absent):
-    code = f"import sys; sys.modules['{absent}'] = None; import flashlib.{module}"
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert re.search(r'pip install "flax>=.* "jax(\[tpu\])?!=0.12.2"$', result.stderr)
+def test_a_missing_extra_gives_the_command(module, absent, monkeypatch):
+    for name in (absent, f"{absent}.numpy"):
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.delitem(sys.modules, f"flashlib.{module}", raising=False)
+    with pytest.raises(ImportError, match=r'pip install "flax>=.* "jax(\[tpu\])?!=0.12.2"$'):
+        importlib.import_module(f"flashlib.{module}")

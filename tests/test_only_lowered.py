@@ -14,7 +14,8 @@ from flashlib.alibi import alibi_attention
 from flashlib.measure import shaped
 from flashlib.paged import paged_decode
 from flashlib.panel_product import panel_matmul
-from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
+from tests.lowering import kernels_on
+from tests.measure.compiling import by_compiler, needs_compiler
 from tools import answers
 
 
@@ -56,8 +57,8 @@ each = pytest.mark.parametrize(
 
 @each
 def test_it_lowers_and_fits_by_its_trace(kernels, fn, arrays):
-    assert_lowers(fn, *arrays, kernels=kernels)
-    assert not measure.estimate(fn, *arrays, using="trace").failure
+    assert kernels_on("v6e", fn, *arrays) == kernels
+    assert not measure.estimate(fn, *arrays, chip="v5e", using="trace").failure
 
 
 @needs_compiler

@@ -18,9 +18,11 @@ FILLS = np.array([128, 75, 64, 1, 0], np.int32)
 def scattered(dtype="float32"):
     """Whole caches, and pools that hold their filled tokens and NaN in every other slot."""
     q, *caches, _ = reference.make_inputs(3, 128, 16, dim_v=24, logit=100, lead=(5,), dtype=dtype)
-    caches = [x.at[1, :64].set(x[0, :64]) for x in caches]
+    q, *caches = map(np.array, (q, *caches))
+    for x in caches:
+        x[1, :64] = x[0, :64]
     pools = [np.full((POOL_SIZE, PAGE_SIZE, x.shape[2]), np.nan, x.dtype) for x in caches]
-    for pool, x in zip(pools, map(np.asarray, caches), strict=True):
+    for pool, x in zip(pools, caches, strict=True):
         for b, fill in enumerate(FILLS):
             for n in range(fill):
                 pool[OWNED[b][n // PAGE_SIZE], n % PAGE_SIZE] = x[b, n]
@@ -30,7 +32,7 @@ def scattered(dtype="float32"):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_shuffled_and_shared_pages(dtype):
     q, (k, v), pools = scattered(dtype)
-    out, lse = strictly(paged_decode, q, *pools, pages_to_hold(OWNED, 4), FILLS)
+    out, lse = map(np.asarray, strictly(paged_decode, q, *pools, pages_to_hold(OWNED, 4), FILLS))
     for b, fill in enumerate(FILLS[:-1]):
         reference.assert_output(out[b], q[b], k[b, :fill], v[b, :fill])
         np.testing.assert_allclose(lse[b, :, 0], reference.weights(q[b], k[b, :fill])[1], 1e-4)

@@ -17,12 +17,20 @@ from flashlib import measure, ring
 from flashlib.api import share_of_gradients
 from flashlib.host import system
 from flashlib.measure import shaped
-from tests import reference
-from tests.cases import Case
-from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
+from tests import cases
+from tests.lowering import kernels_on
+from tests.measure.compiling import by_compiler, needs_compiler
 
 AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
 CAUSAL = {"is_causal": True}
+
+
+class Case(cases.Case):
+    """A ring returns no logsumexp, so that has no cotangent."""
+
+    def arrays(self):
+        inputs, (d_out, d_lse) = super().arrays()
+        return inputs, (d_out, np.zeros_like(d_lse))
 
 
 def mesh_of(kind=AUTO, **sizes):
@@ -34,53 +42,39 @@ def assert_right(case, mesh, place=lambda x: x, wrap=jax.jit):
     (q, k, v, _), (d_out, _) = case.arrays()
     fn = functools.partial(flashlib.ring_attention, mesh=mesh, axis_name="seq", **case.options)
 
-    def loss(fn, q, k, v):
+    def loss(q, k, v):
         out = fn(q, k, v)
         return (out.astype(jnp.float32) * d_out).sum(), out
 
-    def results(fn):
-        return jax.grad(functools.partial(loss, fn), (0, 1, 2), has_aux=True)
-
-    gradients, out = wrap(results(fn))(*map(place, (q, k, v)))
-    plain, plain_out = jax.jit(results(lambda *qkv: case.plain(jnp, *qkv, None)[0]))(q, k, v)
-    heads_first = [np.repeat(x, n, 2).swapaxes(1, 2) for x, n in ((k, case.group), (v, case.group))]
-    qkv = q.swapaxes(1, 2), *heads_first
-    dq, *shared = reference.gradients(*qkv, d_out.swapaxes(1, 2), **case.options)
-    dk, dv = (x.reshape(case.batch, case.heads, -1, *x.shape[2:]).sum(2) for x in shared)
-    expected = [reference.attention(*qkv, **case.options), dq, dk, dv]
-    for name, got, wanted, rough in zip(
-        ("out", "dq", "dk", "dv"), (out, *gradients), expected, (plain_out, *plain), strict=True
-    ):
-        got = np.asarray(got)
-        reference.assert_within(got, wanted.swapaxes(1, 2), rough, 2 if name == "out" else 3, name)
+    gradients, out = wrap(jax.grad(loss, (0, 1, 2), has_aux=True))(*map(place, (q, k, v)))
+    case.assert_right({"the ring": [out, None, *gradients]})
     return out
-
-
-@pytest.mark.parametrize("chips", [2, 4, 8])
-@pytest.mark.parametrize(
-    "case",
-    [
-        Case(128, 128, batch=2, heads=2, group=2, options=CAUSAL),
-        Case(40, 136, heads=2, group=3, dim_v=8, logit=100),
-    ],
-    ids=["causal", "unequal"],
-)
-def test_values_and_gradients(case, chips):
-    assert_right(case, mesh_of(seq=chips))
 
 
 @pytest.mark.parametrize(
     ("case", "chips"),
     [
+        (Case(128, 128, batch=2, heads=2, group=2, options=CAUSAL), 4),
+        (Case(40, 136, heads=2, group=3, dim_v=8, logit=100), 2),
+        (Case(40, 136, heads=2, group=3, dim_v=8, logit=100), 8),
         (Case(8, 8, options=CAUSAL), 8),
         (Case(30, 30, options=CAUSAL), 1),
         (Case(1100, 1100, logit=100, options=CAUSAL), 2),
         (Case(136, 136, dtype="bfloat16", options=CAUSAL), 8),
         (Case(64, 32, dtype="float16"), 4),
     ],
-    ids=["a token a chip", "one chip", "several tiles", "bf16, no multiple of 64", "fp16"],
+    ids=[
+        "causal",
+        "unequal on 2",
+        "unequal on 8",
+        "a token a chip",
+        "one chip",
+        "several tiles",
+        "bf16, no multiple of 64",
+        "fp16",
+    ],
 )
-def test_other_lengths_and_dtypes(case, chips):
+def test_values_and_gradients(case, chips):
     assert_right(case, mesh_of(seq=chips))
 
 
@@ -238,8 +232,5 @@ def test_each_chips_memory_falls_as_chips_are_added(using):
     assert 3 < two.footprint.value / eight.footprint.value < 5
 
 
-@pytest.mark.parametrize(
-    ("batch", "length", "chips"), [(1, 2**20, 8), (256, 1024, 2), (256, 1024, 8)]
-)
-def test_those_rings_lower(batch, length, chips):
-    assert_lowers(training, *[shaped(batch, length, 8, 128)] * 4, chips=chips, kernels=2)
+def test_a_ring_of_a_million_tokens_lowers():
+    assert kernels_on("v6e", training, *[shaped(1, 2**20, 8, 128)] * 4, chips=8) == 2

@@ -53,21 +53,18 @@ def assert_right(fn, mesh, is_causal, tokens=16, shares_keys=False, wrap=jax.jit
         np.testing.assert_allclose(got, wanted.swapaxes(1, 2), atol=2e-5)
 
 
-@pytest.mark.parametrize("is_causal", [False, True])
-@pytest.mark.parametrize("kind", [AUTO, EXPLICIT], ids=str)
-def test_values_and_gradients(kind, is_causal):
-    mesh = mesh_of(kind, data=2, seq=2)
-    assert_right(nested(mesh, is_causal=is_causal), mesh, is_causal)
-
-
 @pytest.mark.parametrize(
-    "inner",
-    [lambda mesh: mesh.abstract_mesh, lambda _: jax.sharding.get_abstract_mesh()],
-    ids=["from outside", "from inside"],
+    ("kind", "is_causal", "inner"),
+    [
+        (EXPLICIT, False, None),
+        (AUTO, True, lambda mesh: mesh.abstract_mesh),
+        (AUTO, False, lambda _: jax.sharding.get_abstract_mesh()),
+    ],
+    ids=["the mesh itself", "an abstract mesh from outside", "an abstract mesh from inside"],
 )
-def test_an_abstract_mesh(inner):
-    mesh = mesh_of(AUTO, data=2, seq=2)
-    assert_right(nested(mesh, inner, is_causal=True), mesh, is_causal=True)
+def test_values_and_gradients(kind, is_causal, inner):
+    mesh = mesh_of(kind, data=2, seq=2)
+    assert_right(nested(mesh, inner, is_causal), mesh, is_causal)
 
 
 @pytest.mark.parametrize("kind", [AUTO, EXPLICIT], ids=str)

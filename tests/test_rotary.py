@@ -11,7 +11,7 @@ from tests import reference
 
 
 def normal(*shape):
-    return jnp.asarray(np.random.default_rng(0).standard_normal(shape), jnp.float32)
+    return jax.device_put(np.random.default_rng(0).standard_normal(shape).astype("float32"))
 
 
 def turned(x, positions, base=10_000):
@@ -39,7 +39,7 @@ def layer_of(**options):
 )
 def test_each_pair_turns_by_its_position(dtype, start, base, tolerance):
     x, positions = normal(2, 9, 3, 16).astype(dtype), start + np.arange(18).reshape(2, 9)
-    out = rotate(x, jnp.asarray(positions), base)
+    out = jax.jit(rotate, static_argnums=2)(x, positions, base)
     assert out.dtype == dtype
     np.testing.assert_allclose(out.astype("float32"), turned(x, positions, base), atol=tolerance)
 

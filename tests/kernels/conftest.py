@@ -1,16 +1,16 @@
-import jax
 import pytest
 
 from flashlib import api
 from flashlib.kernels import plan, xla
+from flashlib.kernels.attention import attend
 
 
 @pytest.fixture
 def fresh_traces():
     """A trace that `jit` kept would hold one test's stand-in, and hide the next test's."""
-    jax.clear_caches()
+    attend.clear_cache()
     yield
-    jax.clear_caches()
+    attend.clear_cache()
 
 
 @pytest.fixture

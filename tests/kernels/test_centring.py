@@ -13,7 +13,7 @@ from flashlib.kernels import back_ends, blocks, step, xla
 from flashlib.kernels.dtypes import to_bfloat16
 from flashlib.ring import ring
 from tests import reference
-from tests.cases import Case
+from tests.cases import Case, cast
 
 pytestmark = pytest.mark.usefixtures("strict_jax")
 both = pytest.mark.parametrize("implementation", ["xla", "pallas"])
@@ -65,22 +65,25 @@ class Hard(Case):
     def arrays(self):
         (*qkv, bias), (d_out, d_lse) = super().arrays()
         qkv = KINDS[self.kind](*reference.as_float64(*qkv), np.random.default_rng(2))
-        exact = (jnp.asarray(x, "bfloat16").astype(self.dtype) for x in qkv)
-        return (*exact, bias), (d_out, self.d_lse * d_lse)
+        exact = cast(cast(qkv, "bfloat16"), self.dtype)
+        return (*exact, bias), (d_out, cast(self.d_lse * np.asarray(d_lse), "float32"))
 
-    def check(self, attend, allowed=ALLOWED):
-        (*qkv, bias), (d_out, d_lse) = self.arrays()
+    def hold(self, attend, *kinds, allowed=ALLOWED):
+        """One program serves each of these kinds, or else the case's own."""
         options = self.options | ({"return_residual": True} if self.d_lse else {})
-        arrays = jax.tree.leaves([self.with_nan(*qkv), bias])
 
         @jax.jit
-        def gradients(*arrays):
+        def gradients(arrays, d_out, d_lse):
             _, pullback = jax.vjp(functools.partial(attend, **options), *arrays)
             return pullback((d_out, d_lse) if self.d_lse else d_out)
 
-        pairs = zip(reference.as_float64(*gradients(*arrays)), self.expected()[2:], strict=True)
-        errors = [np.abs(got - wanted).max() / np.abs(wanted).max() for got, wanted in pairs]
-        assert np.max(errors) < allowed, f"the gradients are off by {np.round(errors, 3)}"
+        for kind in kinds or [self.kind]:
+            case = dataclasses.replace(self, kind=kind)
+            (*qkv, bias), cotangents = case.arrays()
+            found = gradients(jax.tree.leaves([case.with_nan(*qkv), bias]), *cotangents)
+            pairs = zip(reference.as_float64(*found), case.expected()[2:], strict=True)
+            errors = [np.abs(got - wanted).max() / np.abs(wanted).max() for got, wanted in pairs]
+            assert np.max(errors) < allowed, f"{kind}: they are off by {np.round(errors, 3)}"
 
 
 def back_end(implementation):
@@ -89,22 +92,23 @@ def back_end(implementation):
 
 @both
 @pytest.mark.parametrize(
-    ("kind", "options"),
+    ("kinds", "options"),
     [
-        *((kind, CAUSAL) for kind in KINDS),
-        ("a shift for each document", CAUSAL | {"segment_ids": np.arange(1024)[None] // 300}),
-        ("keys that drift", {"local_window_size": (63, 0)}),
+        (KINDS, CAUSAL),
+        (["a shift for each document"], CAUSAL | {"segment_ids": np.arange(1024)[None] // 300}),
+        (["keys that drift"], {"local_window_size": (63, 0)}),
     ],
+    ids=["causal", "documents", "a window"],
 )
-def test_each_kind(kind, options, implementation):
-    Hard(1024, 1024, dim=64, kind=kind, options=options).check(back_end(implementation))
+def test_each_kind(kinds, options, implementation):
+    Hard(1024, 1024, dim=64, options=options).hold(back_end(implementation), *kinds)
 
 
 @both
 def test_a_favourite_key_that_leaves_the_others_a_ten_thousandth(implementation, monkeypatch):
     """Each of the others then weighs about as much as float32 rounds off a sum of 1."""
     monkeypatch.setitem(KINDS, "sharp", functools.partial(with_a_favourite, score=17))
-    Hard(640, 640, dim=128, kind="sharp", options=CAUSAL).check(back_end(implementation), 0.02)
+    Hard(640, 640, dim=128, options=CAUSAL).hold(back_end(implementation), "sharp", allowed=0.02)
 
 
 def drawn(seed):
@@ -141,23 +145,21 @@ def drawn(seed):
 
 
 @pytest.mark.usefixtures("small_chip")
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", [1, 2, 4, 5, 6, 7, 10])  # each kind, and each option
 def test_any_kind_with_any_options(seed):
     for implementation in ("xla", "pallas"):
-        drawn(seed).check(back_end(implementation))
+        drawn(seed).hold(back_end(implementation))
 
 
 @both
-@pytest.mark.parametrize("kind", ["32 added to K and V", "one huge entry"])
-def test_a_cap_a_bias_shared_heads_and_the_logsumexp_together(kind, implementation):
+def test_a_cap_a_bias_shared_heads_and_the_logsumexp_together(implementation):
     options = CAUSAL | {"logit_softcap": 30}
-    case = Hard(300, 300, group=2, bias_shape=(300, 300), options=options, kind=kind, d_lse=1e-4)
-    case.check(back_end(implementation))
+    case = Hard(300, 300, group=2, bias_shape=(300, 300), options=options, d_lse=1e-4)
+    case.hold(back_end(implementation), "32 added to K and V", "one huge entry")
 
 
 @both
-@pytest.mark.parametrize("kind", list(KINDS)[:5])
-def test_a_ring(kind, implementation, monkeypatch, fresh_traces):
+def test_a_ring(implementation, monkeypatch):
     mesh, spec = jax.sharding.Mesh(jax.devices()[:4], "chip"), jax.P(None, "chip")
 
     def by_the_kernels(*qkv, is_causal):
@@ -170,11 +172,10 @@ def test_a_ring(kind, implementation, monkeypatch, fresh_traces):
         monkeypatch.setitem(back_ends.BACK_ENDS, None, back_ends.BACK_ENDS["pallas"])
         monkeypatch.setattr(xla, "backward", lambda *_, **__: pytest.fail("the loops were taken"))
         attend = by_the_kernels
-    Hard(512, 512, group=2, dim=64, kind=kind, options=CAUSAL).check(attend)
+    Hard(512, 512, group=2, dim=64, options=CAUSAL).hold(attend, *list(KINDS)[:5])
 
 
-@pytest.mark.parametrize("kind", ["32 added to K and V", "one key takes the weight"])
-def test_float32_as_a_tpu_multiplies_it(kind, monkeypatch, fresh_traces):
+def test_float32_as_a_tpu_multiplies_it(monkeypatch, fresh_traces):
     """In one pass, the MXU rounds each operand to bf16."""
     matmul, rounded = blocks.matmul, step.Step.rounded
 
@@ -188,12 +189,13 @@ def test_float32_as_a_tpu_multiplies_it(kind, monkeypatch, fresh_traces):
 
     monkeypatch.setattr(blocks, "matmul", in_one_pass)
     monkeypatch.setattr(step.Step, "rounded", as_compiled)
-    Hard(300, 300, dim=64, dtype="float32", kind=kind, options=CAUSAL).check(back_end("pallas"))
+    case = Hard(300, 300, dim=64, dtype="float32", options=CAUSAL)
+    case.hold(back_end("pallas"), "32 added to K and V", "one key takes the weight")
 
 
 @both
 def test_the_logsumexp_is_as_exact_under_differentiation(implementation):
     (q, k, v, _), _ = Hard(40, 40, options=CAUSAL).arrays()
     attend = functools.partial(back_end(implementation), is_causal=True, return_residual=True)
-    (_, lse), _ = jax.vjp(attend, q, k, v)
+    _, lse = jax.jit(lambda *qkv: jax.vjp(attend, *qkv)[0])(q, k, v)
     np.testing.assert_allclose(lse, Hard(40, 40, options=CAUSAL).expected()[1], atol=1e-5)

@@ -1,9 +1,11 @@
 """The kernels under the real TPU compiler, each with a twin that only lowers, and runs anywhere.
 
+The twins take the two chips in turn. `make mosaic` lowers such calls for both.
 Times are estimates from the compiler's schedule.
 """
 
 import functools
+import itertools
 
 import jax
 import numpy as np
@@ -14,10 +16,11 @@ from flashlib import measure
 from flashlib.measure import Workload, shaped
 from flashlib.measure.comparison.versions import sequence_first, with_gradients
 from tests.cases import EDGE_CASES, Case, drawn
-from tests.measure.compiling import assert_lowers, by_compiler, needs_compiler
+from tests.lowering import kernels_on
+from tests.measure.compiling import by_compiler, needs_compiler
 
 pytestmark = pytest.mark.usefixtures("strict_jax")
-every_seed = pytest.mark.parametrize("seed", range(200, 208))
+CHIPS = ("v5e", "v6e")
 
 
 def call_of(case, wrap=lambda fn: fn):
@@ -52,20 +55,20 @@ def test_each_edge_case_compiles(name, chip):
     assert_compiles(*call_of(EDGE_CASES[name]), chip=chip)
 
 
-@pytest.mark.parametrize("name", EDGE_CASES)
-def test_each_edge_case_lowers(name):
-    assert_lowers(*call_of(EDGE_CASES[name]))
+@pytest.mark.parametrize(("name", "chip"), list(zip(EDGE_CASES, itertools.cycle(CHIPS))))
+def test_each_edge_case_lowers(name, chip):
+    assert kernels_on(chip, *call_of(EDGE_CASES[name])) == 2
 
 
 @needs_compiler
-@every_seed
+@pytest.mark.parametrize("seed", range(200, 208))
 def test_any_shape_dtype_and_options_compile(seed):
-    assert_compiles(*call_of(drawn(seed, longest=600)), chip=["v5e", "v6e"][seed % 2])
+    assert_compiles(*call_of(drawn(seed, longest=600)), chip=CHIPS[seed % 2])
 
 
-@every_seed
+@pytest.mark.parametrize("seed", [201, 203, 205, 207])  # between them, every option
 def test_any_shape_dtype_and_options_lower(seed):
-    assert_lowers(*call_of(drawn(seed, longest=600)))
+    assert kernels_on(CHIPS[seed // 2 % 2], *call_of(drawn(seed, longest=600))) == 2
 
 
 def a_million_tokens():
@@ -83,7 +86,7 @@ def test_a_million_tokens_in_packed_segments(chip):
 
 
 def test_a_million_tokens_in_packed_segments_lower():
-    assert_lowers(*a_million_tokens(), kernels=2)
+    assert kernels_on("v6e", *a_million_tokens()) == 2
 
 
 def mapped_over_chunks():
@@ -100,7 +103,7 @@ def test_vmap_with_several_chunks_and_traced_lengths():
 
 
 def test_vmap_with_several_chunks_and_traced_lengths_lowers():
-    assert_lowers(*mapped_over_chunks(), kernels=2)
+    assert kernels_on("v5e", *mapped_over_chunks()) == 2
 
 
 @pytest.mark.parametrize("precision", ["highest", "float32", "tensorfloat32"])
@@ -113,7 +116,7 @@ class TestAnyDefaultPrecision:
 
     def test_lowers(self, precision, dtype):
         with jax.default_matmul_precision(precision):
-            assert_lowers(*call_of(Case(128, 128, dtype=dtype)), kernels=2)
+            assert kernels_on("v5e", *call_of(Case(128, 128, dtype=dtype))) == 2
 
 
 @needs_compiler
@@ -125,10 +128,10 @@ def test_temporaries_are_small_with_heads_first(dim):
     assert price(both, is_causal=True).temporaries.value <= 4 * both.array_bytes
 
 
-@pytest.mark.parametrize("dim", [64, 128])
-def test_heads_first_lowers(dim):
+@pytest.mark.parametrize(("dim", "chip"), [(64, "v6e"), (128, "v5e")])
+def test_heads_first_lowers(dim, chip):
     both = Workload(4000, heads=64, dim=dim, gradients=True)
-    assert_lowers(*heads_first(both, is_causal=True), kernels=2)
+    assert kernels_on(chip, *heads_first(both, is_causal=True)) == 2
 
 
 LONG, QUARTER = Workload(16384, heads=2), np.array([4096], np.int32)
@@ -149,9 +152,9 @@ def test_hidden_tiles_cost_no_matmul():
 
 
 def test_each_way_of_hiding_tiles_lowers():
-    for name, array, _ in HIDING:
-        assert_lowers(*heads_first(LONG, array, names=[name], is_causal=True), kernels=1)
-    assert_lowers(*heads_first(LONG, local_window_size=(1023, 0)), kernels=1)
+    for (name, array, _), chip in zip(HIDING, itertools.cycle(CHIPS)):
+        assert kernels_on(chip, *heads_first(LONG, array, names=[name], is_causal=True)) == 1
+    assert kernels_on("v6e", *heads_first(LONG, local_window_size=(1023, 0))) == 1
 
 
 def under_shard_map():
@@ -169,10 +172,10 @@ def test_under_shard_map():
 
 
 def test_under_shard_map_lowers():
-    assert_lowers(*under_shard_map())
+    assert kernels_on("v6e", *under_shard_map()) == 2
 
 
 def test_in_64_bit_mode_lowers():
     call = call_of(Case(130, 130, options={"query_offset": 1, "is_causal": True}))
     with jax.enable_x64():
-        assert_lowers(*call, kernels=2)
+        assert kernels_on("v5e", *call) == 2

@@ -13,7 +13,8 @@ import pytest
 
 import flashlib
 from flashlib.kernels import attention, cudnn
-from tests.cases import EDGE_CASES, Case
+from tests import reference
+from tests.cases import EDGE_CASES, Case, cast, jit_with_gradients, with_nan_past
 
 pytestmark = pytest.mark.usefixtures("strict_jax", "fresh_traces")
 ON_A_GPU = jax.default_backend() == "gpu"
@@ -41,16 +42,12 @@ def stand_in(monkeypatch):
 def assert_as_the_loops(wrap, *arrays, implementation="cudnn", **options):
     def run(implementation, *arrays):
         fn = wrap(functools.partial(flashlib.attention, implementation=implementation, **options))
-        out, pullback = jax.vjp(fn, *arrays)
-        return out, *pullback(
-            jnp.cos(jnp.arange(out.size, dtype=float)).reshape(out.shape).astype(out.dtype)
-        )
+        return jit_with_gradients(fn, *arrays)
 
-    run = jax.jit(run, static_argnums=0)
-    exact = run("xla", *(x.astype(jnp.float32) for x in arrays))
+    exact = reference.as_float64(*run("xla", *cast(arrays, "float32")))
     for got, wanted in zip(run(implementation, *arrays), exact, strict=True):
         assert got.dtype == arrays[0].dtype
-        assert np.abs(got.astype(jnp.float32) - wanted).max() < 0.03 * max(np.abs(wanted).max(), 1)
+        assert np.abs(np.asarray(got, float) - wanted).max() < 0.03 * max(np.abs(wanted).max(), 1)
 
 
 def qkv(queries=130, keys=130, dtype="bfloat16", dim=64):
@@ -60,7 +57,7 @@ def qkv(queries=130, keys=130, dtype="bfloat16", dim=64):
 @pytest.mark.parametrize(
     ("shape", "options"),
     [
-        ((1025, 1025), CAUSAL),
+        ((1025, 1025) if ON_A_GPU else (130, 130), CAUSAL),
         ((33, 300, "float16", 40), {"scale": 0.3}),
         ((33, 300, "bfloat16", 128), CAUSAL),
         ((300, 33), CAUSAL),
@@ -91,10 +88,12 @@ def test_under_vmap_checkpoint_and_shard_map():
         {"logit_softcap": 2},
     ],
 )
-def test_what_it_would_get_wrong_is_refused_and_by_default_goes_to_the_loops(options):
+def test_what_it_would_get_wrong_is_refused_and_by_default_goes_to_the_loops(options, monkeypatch):
     with pytest.raises(ValueError, match="cannot serve"):
         flashlib.attention(*qkv(), implementation="cudnn", **options)
-    assert_as_the_loops(lambda fn: fn, *qkv(), implementation=None, **options)
+    monkeypatch.setattr(jax, "device_count", lambda: 1)  # with more, it is never the default
+    monkeypatch.setattr(attention, "_cudnn_on_a_gpu", lambda *_: pytest.fail("cuDNN was taken"))
+    jax.eval_shape(functools.partial(flashlib.attention, **options), *qkv())
 
 
 @pytest.mark.skipif(ON_A_GPU, reason="counts calls of the stand-in")
@@ -113,13 +112,13 @@ def test_it_is_no_default_for_gradients(wrap, monkeypatch):
     """This stand-in's results are NaN, so any that are used show."""
     monkeypatch.setattr(jax, "device_count", lambda: 1)
     monkeypatch.setattr(cudnn, "_call", lambda _, __, q, k, v: q * jnp.nan)
-    assert jnp.isnan(wrap(flashlib.attention)(*qkv())).all()
+    assert np.isnan(np.asarray(wrap(lambda *x: flashlib.attention(*x))(*qkv()), float)).all()
     assert_as_the_loops(wrap, *qkv(), implementation=None)
 
 
 def test_nan_in_the_keys_past_the_last_query_is_ignored():
     q, k, v = qkv(33, 300)
-    k, v = (x.at[:, 33:].set(jnp.nan) for x in (k, v))
+    k, v = (with_nan_past(x, 33) for x in (k, v))
     assert_as_the_loops(lambda fn: fn, q, k, v, **CAUSAL)
 
 

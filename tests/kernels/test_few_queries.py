@@ -38,9 +38,17 @@ CASES = {
 
 @pytest.mark.usefixtures("small_chip")
 @pytest.mark.parametrize("name", CASES)
-def test_values_and_gradients(name):
+def test_values(name):
     step, arguments = CASES[name].program("pallas", gradients=False)
     assert "attention_decode" in str(jax.make_jaxpr(step)(*arguments))
+    CASES[name].check("pallas", gradients=False)
+
+
+@pytest.mark.usefixtures("small_chip")
+@pytest.mark.parametrize("name", ["three new tokens", "past the end"])
+def test_gradients_come_from_the_usual_kernels(name):
+    step, arguments = CASES[name].program("pallas")
+    assert "attention_decode" not in str(jax.make_jaxpr(step)(*arguments))
     CASES[name].check("pallas")
 
 
@@ -51,7 +59,8 @@ def test_no_read_of_uninitialised_memory_or_out_of_bounds(name):
     (q, k, v, _), _ = case.arrays()
     k, v = (with_nan_past(x, case.options.get("key_value_seq_lengths")) for x in (k, v))
     with pltpu.force_tpu_interpret_mode(pltpu.InterpretParams(uninitialized_memory="nan")):
-        out = flashlib.attention(q, k, v, implementation="pallas", **case.options)
+        attend = functools.partial(flashlib.attention, implementation="pallas", **case.options)
+        out = jax.jit(attend)(q, k, v)
     np.testing.assert_allclose(out, case.expected()[0], atol=1e-3)
 
 

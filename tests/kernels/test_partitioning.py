@@ -16,7 +16,8 @@ from tests.cases import Case
 
 pytestmark = pytest.mark.usefixtures("strict_jax")
 AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
-X = shaped(4, 600, 4, 128)
+LOOPS = partial(flashlib.attention, implementation="xla")
+X = shaped(2, 128, 2, 128)
 
 
 def training(q, k, v, attend=flashlib.attention):
@@ -42,9 +43,9 @@ def test_plain_jit_over_two_chips_takes_the_loops_and_says_so(told_by, caplog):
     sharding = NamedSharding(mesh, P("x"))
     options = {told_by: sharding} if told_by.endswith("_shardings") else {}
     arguments = placed(None if options else sharding)
-    jax.clear_caches()
+    step = jax.jit(partial(training), **options)  # a new function, so that it is lowered anew
     with jax.set_mesh(mesh if told_by == "set_mesh" else None):
-        assert kernels_on_a_tpu(jax.jit(training, **options), *arguments) == 0
+        assert kernels_on_a_tpu(step, *arguments) == 0
     assert "For the kernel, call it inside shard_map" in caplog.text
 
 
@@ -85,25 +86,31 @@ def test_on_chips_that_are_not_there():
         assert kernels_on_a_tpu(jax.jit(training), *placed(NamedSharding(mesh, P("chip")))) == 0
 
 
+@pytest.fixture(scope="module")
+def on_one_device():
+    (q, k, v, _), _ = Case(600, 600, batch=2, heads=2, group=2).arrays()
+    return (q, k, v), jax.jit(partial(training, attend=LOOPS))(q, k, v)
+
+
+@pytest.mark.usefixtures("fresh_traces")
 @pytest.mark.parametrize(
     ("spec", "is_mapped"),
     [(P("x"), False), (P(None, None, "x"), False), (P("x", None, "y"), False), (P("x"), True)],
 )
 @jax.default_matmul_precision("highest")  # or the TPU's branch would count on its rounding
-def test_what_a_tpu_would_run_is_right_and_gathers_nothing(spec, is_mapped, monkeypatch):
+def test_what_a_tpu_would_run_is_right_and_gathers_nothing(
+    spec, is_mapped, on_one_device, monkeypatch
+):
     """XLA splits a program in the same way for any platform, so CPUs take the TPU's branch."""
-    (q, k, v, _), _ = Case(600, 600, batch=2, heads=2, group=2).arrays()
-    expected = jax.jit(training)(q, k, v)
+    qkv, expected = on_one_device
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, tpu, default: tpu(*x))
-    jax.clear_caches()
 
     def twice(*qkv):
         pairs = (jax.numpy.stack([x, x]) for x in qkv)
         return jax.tree.map(lambda x: x[1], jax.vmap(training)(*pairs))
 
-    shards = jax.device_put((q, k, v), NamedSharding(mesh_of(AUTO, AUTO), spec))
-    compiled = jax.jit(twice if is_mapped else training).lower(*shards).compile()
-    jax.clear_caches()
+    shards = jax.device_put(qkv, NamedSharding(mesh_of(AUTO, AUTO), spec))
+    compiled = jax.jit(partial(twice if is_mapped else training)).lower(*shards).compile()
     assert not re.search("all-gather|all-to-all|all-reduce|collective-permute", compiled.as_text())
     for got, wanted in zip(*map(jax.tree.leaves, (compiled(*shards), expected)), strict=True):
         assert got.sharding.is_equivalent_to(shards[0].sharding, 4)

@@ -1,10 +1,9 @@
 """A key that no query sees may hold NaN, as the unfilled slots of a cache do."""
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.cases import Case
+from tests.cases import Case, with_nan_unless
 
 pytestmark = pytest.mark.usefixtures("small_chip", "strict_jax")
 CAUSAL = {"is_causal": True}
@@ -17,7 +16,7 @@ class Stale(Case):
         by_key_head = np.broadcast_to(self.visible(), scores).reshape(*k.shape[::2], -1, self.keys)
         is_seen = by_key_head.any(axis=2).swapaxes(1, 2)[..., None]
         assert not is_seen.all()
-        return q, jnp.where(is_seen, k, jnp.nan), jnp.where(is_seen, v, jnp.nan)
+        return q, with_nan_unless(is_seen, k), with_nan_unless(is_seen, v)
 
 
 CASES = {
@@ -43,7 +42,6 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("implementation", ["xla", "pallas"])
 @pytest.mark.parametrize("name", CASES)
-def test_nan_there_changes_nothing(name, implementation):
-    CASES[name].check(implementation)
+def test_nan_there_changes_nothing(name):
+    CASES[name].check("xla", "pallas")

@@ -1,5 +1,7 @@
 """What is skipped must be hidden, what is left unmasked must be seen, and little else is done."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -11,6 +13,10 @@ from tests.cases import Case, drawn
 
 
 def spans_of(case, block):
+    return np.asarray(jax.jit(lambda: traced_spans(case, block))())
+
+
+def traced_spans(case, block):
     get, (batch, queries, keys) = case.options.get, (case.batch, case.queries, case.keys)
     band = get("is_causal", False), get("local_window_size"), get("query_offset", 0)
     mask = Mask(
@@ -21,7 +27,7 @@ def spans_of(case, block):
         key_lengths=arguments.lengths("", get("key_value_seq_lengths"), batch, keys),
         **arguments.segments(get("segment_ids"), batch, queries, keys),
     )
-    return np.broadcast_to(np.stack(mask.spans(block), -1), (batch, -(-queries // block), 4))
+    return jnp.broadcast_to(jnp.stack(mask.spans(block), -1), (batch, -(-queries // block), 4))
 
 
 @pytest.mark.parametrize("seed", range(12))
