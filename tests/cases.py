@@ -149,10 +149,10 @@ class Case:
         q = with_nan_past(q, self.options.get("query_seq_lengths"))
         return q, *(with_nan_past(x, self.options.get("key_value_seq_lengths")) for x in (k, v))
 
-    def check(self, *implementations, gradients=True):
-        """Without gradients and with them, since those have different forward passes."""
+    def check(self, *implementations, gradients=(False, True)):
+        """By default without gradients and with them, since those have different forward passes."""
         steps = {}
-        for name, has_gradients in itertools.product(implementations, {False, gradients}):
+        for name, has_gradients in itertools.product(implementations, gradients):
             step, arguments = self.program(name, gradients=has_gradients)
             steps[f"{name} with{'' if has_gradients else 'out'} gradients"] = step
         (*qkv, bias), *others = arguments

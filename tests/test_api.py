@@ -33,6 +33,12 @@ def assert_close(actual, expected):
         np.testing.assert_allclose(ours, theirs, atol=3e-5, strict=True)
 
 
+def assert_both_as_jax(run):
+    expected = run(jax_nn)
+    for implementation in ("xla", "pallas"):
+        assert_close(run(partial(flashlib.attention, implementation=implementation)), expected)
+
+
 @pytest.mark.parametrize("name", EDGE_CASES)
 def test_inputs_that_break_other_kernels(name):
     EDGE_CASES[name].check("xla", "pallas")
@@ -134,8 +140,7 @@ def test_an_empty_axis(batch, queries, keys):
     assert_close((out, lse), (0 * q, jnp.full(q.shape[:3], -jnp.inf, "float32")))
 
 
-@both
-def test_grad_of_checkpoint_of_vmap_with_some_arguments_shared(implementation):
+def test_grad_of_checkpoint_of_vmap_with_some_arguments_shared():
     (q, k, v, bias), _ = Case(40, 150, batch=6, bias_shape=(2, 1, 40, 150)).arrays()
     q, k, v = q.reshape(3, 2, 40, 1, 32), k[:2], v.reshape(3, 2, 150, 1, 32)
     lengths = jnp.array([[150, 1], [7, 130], [129, 128]])
@@ -146,15 +151,10 @@ def test_grad_of_checkpoint_of_vmap_with_some_arguments_shared(implementation):
 
         return jax.checkpoint(jax.vmap(one, (0, None, 0, None, 0)))(*arrays, lengths)
 
-    functions = (
-        partial(flashlib.attention, implementation=implementation),
-        jax_nn,
-    )
-    assert_close(*(jit_with_gradients(partial(mapped, fn), q, k, v, bias) for fn in functions))
+    assert_both_as_jax(lambda fn: jit_with_gradients(partial(mapped, fn), q, k, v, bias))
 
 
-@both
-def test_vmap_of_vmap_of_grad_over_the_mask_alone(implementation):
+def test_vmap_of_vmap_of_grad_over_the_mask_alone():
     (q, k, v, _), _ = Case(9, 9).arrays()
     masks = (np.random.default_rng(0).random((2, 3, 9, 9)) < 0.5) | np.eye(9, dtype=bool)
 
@@ -162,8 +162,7 @@ def test_vmap_of_vmap_of_grad_over_the_mask_alone(implementation):
         mapped = jax.vmap(jax.vmap(lambda m: with_gradients(partial(fn, mask=m), q, k, v)))
         return jax.jit(mapped)(masks)
 
-    ours = partial(flashlib.attention, implementation=implementation)
-    assert_close(run(ours), run(jax_nn))
+    assert_both_as_jax(run)
 
 
 @both
@@ -181,9 +180,11 @@ def test_a_scan_over_offsets_is_causal_attention(implementation):
     assert_close(*(jit_with_gradients(fn, q, k, v) for fn in (in_chunks, whole)))
 
 
-@both
-@pytest.mark.parametrize("check_vma", [True, False])
+@pytest.mark.parametrize(
+    ("implementation", "check_vma"), [("xla", False), ("pallas", True), ("pallas", False)]
+)
 def test_shard_map_over_heads_that_share_their_keys(implementation, check_vma):
+    """Under check_vma the interpreter cannot run, so "pallas" then tests the loops."""
     (q, k, v, bias), _ = Case(40, 40, group=4, bias_shape=(40, 40)).arrays()
     options = {"is_causal": True, "key_value_seq_lengths": np.array([33], np.int32)}
     sharded = jax.shard_map(

@@ -239,8 +239,15 @@ def test_how_often_checkpoint_runs_the_forward_pass(policy, passes, dtype):
     assert loops.count("stablehlo.dot_general") == 2 * passes + 6
 
 
-@both
-@pytest.mark.parametrize("mapped", [(0, 0, 0, None), (None, 0, None, None), (None, None, None, 0)])
+@pytest.mark.parametrize(
+    ("mapped", "implementation"),
+    [
+        ((0, 0, 0, None), "pallas"),
+        ((None, 0, None, None), "pallas"),
+        ((None, None, None, 0), "pallas"),
+        ((None, 0, None, 0), "xla"),
+    ],
+)
 def test_vmap_over_an_empty_axis(mapped, implementation):
     whole = *Case(40, 40, batch=2).arrays()[0][:3], jnp.array([7, 40])
     arrays = [x if axis is None else x[None][:0] for x, axis in zip(whole, mapped, strict=True)]

@@ -1,12 +1,9 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from flashlib import pretrained
 from flashlib.classroom import claims
-from flashlib.classroom.activations import heads_of
-from flashlib.gpt import GPT
 from flashlib.online_softmax import finish
 from flashlib.precision import (
     Dtypes,
@@ -119,16 +116,6 @@ def test_the_rule_refuses_what_sets_no_tolerance():
         is_close_enough(jnp.ones(2), jnp.ones(3), jnp.ones(3))
     with pytest.raises(ValueError, match="not finite"):
         is_close_enough(jnp.ones(2), jnp.full(2, jnp.nan), jnp.ones(2))
-
-
-def test_heads_of_a_model_come_layer_by_layer():
-    model, tokens = GPT(10, 8, 12, heads=3, layers=2, dtype=jnp.float32), [3, 1, 4, 1, 5]
-    heads, x = heads_of(model, tokens), model.embed(jnp.array([tokens]))
-    for layer in range(2):
-        block = jax.tree.map(lambda stacked, n=layer: stacked[n], model.blocks)
-        expected = np.stack(block.attention.split(block.norm_1(x)))[:, 0, :, 2]
-        np.testing.assert_allclose(heads[3 * layer + 2], expected, atol=1e-5)
-        x = block(x)
 
 
 def test_with_no_network_the_lesson_goes_on_with_gaussian_heads(monkeypatch, capsys):

@@ -87,7 +87,10 @@ def test_a_mistyped_folder_is_not_taken_for_a_name_on_the_hub():
 
 
 def test_with_no_network_it_says_what_it_could_not_download(tmp_path):
-    code = "from flashlib.pretrained import load_gpt2; load_gpt2()"
+    code = (
+        "import time; time.sleep = lambda _: None\n"  # the hub waits between its tries
+        "from flashlib.pretrained import load_gpt2; load_gpt2()"
+    )
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "HF_HUB_CACHE": tmp_path}

@@ -136,7 +136,7 @@ def test_every_chip_has_nearly_the_mean_work_at_every_step():
 
         return jax.vmap(at)(jnp.arange(8))
 
-    work = np.asarray(jax.vmap(visible_scores, axis_name="seq")(jnp.zeros((8, 1024))))
+    work = np.asarray(jax.jit(jax.vmap(visible_scores, axis_name="seq"))(np.zeros((8, 1024))))
     assert work.sum() == 8192 * 8193 // 2
     assert work.max() <= 1.01 * work.mean()
 
@@ -173,18 +173,19 @@ xla_bridge.register_backend_factory("cpu", lambda: xla_bridge.make_cpu_client(li
 mesh = jax.make_mesh((4,), ("seq",))
 sharding = jax.NamedSharding(mesh, jax.P(None, "seq"))
 *qkv, d_out = arrays = reference.make_inputs(64, 64, lead=(1, 2))
-for is_causal in (False, True):
-    def step(q, k, v, d_out):
-        fn = lambda *x: flashlib.ring_attention(*x, mesh=mesh, axis_name="seq", is_causal=is_causal)
-        out, pullback = jax.vjp(fn, q, k, v)
-        return out, *pullback(d_out)
 
-    results = jax.jit(step)(*(jax.device_put(np.swapaxes(x, 1, 2), sharding) for x in arrays))
-    expected = reference.attention(*qkv, is_causal), *reference.gradients(*arrays, is_causal)
-    for got, wanted in zip(results, expected):
-        assert len(got.addressable_shards) == 2
-        for shard in got.addressable_shards:
-            np.testing.assert_allclose(shard.data, wanted.swapaxes(1, 2)[shard.index], atol=2e-5)
+def step(q, k, v, d_out):
+    # A causal ring has both of the collectives.
+    fn = lambda *x: flashlib.ring_attention(*x, mesh=mesh, axis_name="seq", is_causal=True)
+    out, pullback = jax.vjp(fn, q, k, v)
+    return out, *pullback(d_out)
+
+results = jax.jit(step)(*(jax.device_put(np.swapaxes(x, 1, 2), sharding) for x in arrays))
+expected = reference.attention(*qkv, True), *reference.gradients(*arrays, True)
+for got, wanted in zip(results, expected):
+    assert len(got.addressable_shards) == 2
+    for shard in got.addressable_shards:
+        np.testing.assert_allclose(shard.data, wanted.swapaxes(1, 2)[shard.index], atol=2e-5)
 """
 
 

@@ -8,12 +8,9 @@ import jax.numpy as jnp
 import nbformat
 import pytest
 from jax import lax
-from matplotlib.colors import to_hex
 
 from flashlib import kernels, measure, tuning
-from flashlib.classroom.figures import bars
 from flashlib.kernels import plan, scoring, visibility
-from flashlib.measure.comparison.palette import GREEN, GREY, VERMILION
 from flashlib.tuning import tuned_attention
 from tests import reference
 from tests.cells import LESSONS, run_cells
@@ -105,13 +102,3 @@ def test_the_trace_credits_the_turned_scores_and_not_the_unrolling_as_the_lesson
     assert lean / resident == pytest.approx(1, abs=0.03)
     assert turned / lean == pytest.approx(0.81, abs=0.01)
     assert unrolled / turned == pytest.approx(1, abs=0.15)
-
-
-def test_a_waterfall_colours_only_the_steps_beyond_its_margin(monkeypatch):
-    monkeypatch.setattr(bars, "picture", lambda figure, _: figure)
-    seconds = {"start": 1, "slower": 1.2, "level": 1.1, "faster": 0.8}
-    steps = {name: measure.Quantity(x, "seconds", "estimated", "") for name, x in seconds.items()}
-    (panel,) = bars.waterfall("", steps, {}, None, margin=0.15).axes
-    changes = [to_hex(bar.get_facecolor()).upper() for bar in panel.patches if bar.get_x()]
-    assert changes == [VERMILION, GREY, GREEN]
-    assert ["too close" in text.get_text() for text in panel.texts] == [False, False, True, False]

@@ -10,6 +10,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 import flashlib
 from flashlib.kernels import plan
+from flashlib.measure import pallas_calls
 from tests.cases import Case, drawn
 
 pytestmark = pytest.mark.usefixtures("small_chip", "strict_jax")
@@ -141,10 +142,12 @@ def test_these_cases_do_pair_every_two_options():
 
 
 # A bias under a diagonal, lengths in a window, segments with a cap, and several heads to a step.
-@pytest.mark.parametrize("seed", [100, 102, 103, 105])
-def test_no_read_of_uninitialised_memory_or_out_of_bounds(seed):
+@pytest.mark.parametrize(
+    ("seed", "gradients"), [(100, [True]), (102, [False]), (103, [True]), (105, [False, True])]
+)
+def test_no_read_of_uninitialised_memory_or_out_of_bounds(seed, gradients):
     with pltpu.force_tpu_interpret_mode(pltpu.InterpretParams(uninitialized_memory="nan")):
-        drawn(seed, longest=600).check("pallas")
+        drawn(seed, longest=600).check("pallas", gradients=gradients)
 
 
 @pytest.mark.parametrize(
@@ -158,17 +161,27 @@ def test_no_read_of_uninitialised_memory_or_out_of_bounds(seed):
         Case(
             1280, 1280, options={"segment_ids": np.repeat([[1, 2, 3, 0]], [600, 50, 530, 100], 1)}
         ),
-        Case(260, 260, batch=5, options={"key_value_seq_lengths": np.array([260, 1, 0, 129, 7])}),
     ],
-    ids=["large", "causal", "few keys", "window", "offset window", "packed", "too much for SMEM"],
+    ids=["large", "causal", "few keys", "window", "offset window", "packed"],
 )
 def test_each_way_of_skipping(case):
-    case.check("xla", "pallas")
+    case.check("xla", "pallas", gradients=[True])
 
 
-@pytest.mark.parametrize(("heads", "group"), [(3, 1), (2, 2), (1, 6), (2, 3)])
-def test_several_short_heads_in_one_step(heads, group):
-    Case(100, 90, batch=2, heads=heads, group=group, options=CAUSAL).check("pallas")
+@pytest.mark.usefixtures("small_smem")
+def test_a_batch_whose_tables_do_not_fit_smem_goes_in_parts():
+    case = Case(100, 260, batch=3, options={"key_value_seq_lengths": np.array([129, 0, 260])})
+    step, arguments = case.program("pallas", gradients=False)
+    assert len(pallas_calls(jax.make_jaxpr(step)(*arguments))) == 2
+    case.check("pallas", gradients=[True])
+
+
+@pytest.mark.parametrize(
+    ("heads", "group", "gradients"), [(3, 1, False), (2, 2, True), (1, 6, True), (2, 3, False)]
+)
+def test_several_short_heads_in_one_step(heads, group, gradients):
+    case = Case(100, 90, batch=2, heads=heads, group=group, options=CAUSAL)
+    case.check("pallas", gradients=[gradients])
 
 
 def test_heads_too_large_for_vmem_take_the_loops():

@@ -145,7 +145,7 @@ def drawn(seed):
 
 
 @pytest.mark.usefixtures("small_chip")
-@pytest.mark.parametrize("seed", [1, 2, 4, 5, 6, 7, 10])  # each kind, and each option
+@pytest.mark.parametrize("seed", [1, 2, 3, 4, 6, 7, 12])  # each kind, and each option
 def test_any_kind_with_any_options(seed):
     for implementation in ("xla", "pallas"):
         drawn(seed).hold(back_end(implementation))

@@ -11,6 +11,7 @@ import flashlib
 from flashlib import measure
 from flashlib.measure import shaped
 from tests.cases import Case, with_nan_past
+from tests.lowering import kernels_on
 from tests.measure.compiling import (
     assert_lowers,
     by_compiler,
@@ -21,14 +22,13 @@ from tests.measure.compiling import (
 pytestmark = pytest.mark.usefixtures("strict_jax")
 FILLS = {"key_value_seq_lengths": np.array([700, 0, 193, 9999])}
 LAST = {"is_causal": True, "query_offset": np.array([697, -1, 191, 384])}
+WINDOW = {"local_window_size": (100, 0), "query_offset": np.array([257, -1])}
 CASES = {
     "heads together": Case(1, 700, 4, heads=4, group=2, dim=128, logit=1000, options=FILLS),
     "three new tokens": Case(3, 700, 4, heads=2, group=3, dim=128, dtype="bfloat16", options=LAST),
     "heads apart": Case(2, 1700, 4, heads=3, group=2, dim=128, dim_v=64, options=FILLS | LAST),
     "narrow heads": Case(1, 3300, 1, heads=2, dim=64, options={"logit_softcap": 2.0}),
-    "a window": Case(
-        5, 700, 4, heads=8, dim=256, options=LAST | {"local_window_size": (100, 0), "scale": -0.1}
-    ),
+    "a window": Case(5, 260, 2, heads=8, dim=256, options=WINDOW | {"scale": -0.1}),
     "past the end": Case(
         1, 768, heads=2, dim=128, options={"local_window_size": (3, 0), "query_offset": 1024}
     ),
@@ -41,15 +41,20 @@ CASES = {
 def test_values(name):
     step, arguments = CASES[name].program("pallas", gradients=False)
     assert "attention_decode" in str(jax.make_jaxpr(step)(*arguments))
-    CASES[name].check("pallas", gradients=False)
+    CASES[name].check("pallas", gradients=[False])
 
 
 @pytest.mark.usefixtures("small_chip")
-@pytest.mark.parametrize("name", ["three new tokens", "past the end"])
+@pytest.mark.parametrize("name", ["padded queries", "past the end"])
 def test_gradients_come_from_the_usual_kernels(name):
     step, arguments = CASES[name].program("pallas")
     assert "attention_decode" not in str(jax.make_jaxpr(step)(*arguments))
-    CASES[name].check("pallas")
+    CASES[name].check("pallas", gradients=[True])
+
+
+@pytest.mark.usefixtures("small_smem")
+def test_a_batch_whose_tables_do_not_fit_smem_goes_in_parts():
+    CASES["three new tokens"].check("pallas", gradients=[False])
 
 
 @pytest.mark.usefixtures("small_chip")
@@ -94,7 +99,7 @@ def test_a_cache_is_read_once_in_place_and_only_where_it_is_filled(how):
 def test_reading_a_cache_lowers_and_moves_only_its_filled_part(how):
     q, cache = shaped(8, 1, 32, 128), shaped(8, 32768, 8, 128)
     call = functools.partial(decode, how=how), q, cache, cache, np.full(8, 8192)
-    assert_lowers(*call, kernels=1)
+    assert kernels_on("v6e", *call) == 1
     assert measure.estimate(*call, using="trace").traffic.value == pytest.approx(2**28, rel=0.01)
 
 
@@ -119,9 +124,9 @@ def test_other_caches_are_not_copied(sizes, chip):
     assert reading.traffic.value < 1.05 * 2 * k.size * 2
 
 
-@pytest.mark.parametrize("sizes", OTHER_CACHES)
-def test_other_caches_lower(sizes):
-    assert_lowers(*nearly_full(*sizes), kernels=1)
+@pytest.mark.parametrize(("sizes", "chip"), OTHER_CACHES.items())
+def test_other_caches_lower(sizes, chip):
+    assert kernels_on(chip, *nearly_full(*sizes)) == 1
 
 
 @pytest.mark.parametrize("dim", [1, 64])

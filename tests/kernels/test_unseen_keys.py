@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from flashlib.kernels.few_queries import MOST_QUERIES
 from tests.cases import Case, with_nan_unless
 
 pytestmark = pytest.mark.usefixtures("small_chip", "strict_jax")
@@ -44,4 +45,6 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_nan_there_changes_nothing(name):
-    CASES[name].check("xla", "pallas")
+    """Both forward passes read the keys in the same way, unless one is the decoding kernel."""
+    gradients = [False, True] if CASES[name].queries <= MOST_QUERIES else [True]
+    CASES[name].check("xla", "pallas", gradients=gradients)

@@ -3,6 +3,7 @@
 import argparse
 import ast
 import base64
+import gc
 import itertools
 import json
 import subprocess
@@ -32,6 +33,8 @@ TO_THE_OLD_FORMAT = (
     "builtin.module(mosaic-serde{serialize=false},"
     f"mosaic-serde{{serialize=true target-version={OLD_FORMAT}}})"
 )
+# Between collections. At Python's own rate, they would sweep JAX's caches over and over.
+TRACED_OBJECTS = 200_000
 LONGEST_MESSAGE = 2000  # after the reason, MLIR prints the operation, which may be a whole loop
 
 
@@ -103,6 +106,8 @@ def check_the_passes(passes: Passes) -> None:
 def faults_of(chosen: list[Call], passes: Passes) -> Iterator[str]:
     verdicts: dict[tuple[str, str], str | None] = {}
     for call, chip in itertools.product(chosen, CHIPS):
+        if call.only_on not in (None, chip):
+            continue
         title = f"{call.name} ({chip}, precision={call.precision}) {call.details}"
         try:
             found = kernels(call, chip)
@@ -115,7 +120,7 @@ def faults_of(chosen: list[Call], passes: Passes) -> Iterator[str]:
                 yield f"Refused: kernel {number} of {len(found)} in {title}\n{said}"
     print(
         f"{list(verdicts.values()).count(None)} of {len(verdicts)} kernels pass Mosaic's open "
-        f"passes, from {len(chosen)} calls for each of {' and '.join(CHIPS)}."
+        f"passes, from {len(chosen)} calls, for {' and '.join(CHIPS)}."
     )
 
 
@@ -125,6 +130,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, required=True, help="how many calls to draw")
     parser.add_argument("--only", default="", help="only the calls with this in their name")
     args = parser.parse_args()
+    gc.set_threshold(TRACED_OBJECTS)
     every = [*calls.of_the_course(), *calls.of_the_library()]
     every += map(calls.at_random, range(args.seeds))
     if not (chosen := [call for call in every if args.only in call.name]):

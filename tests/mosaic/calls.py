@@ -12,7 +12,7 @@ from jax.experimental import pallas as pl
 import flashlib
 from flashlib.decode import split_decode
 from flashlib.masks import masked_attention
-from flashlib.measure import shaped
+from flashlib.measure import CHIPS, shaped
 from flashlib.pallas_backward import flash_attention
 from flashlib.pallas_basics import pallas_matmul, strip_attention
 from flashlib.tuning import tuned_attention
@@ -29,6 +29,7 @@ class Call(NamedTuple):
     arrays: list[Any]
     precision: str | None = None
     chips: int = 1
+    only_on: str | None = None  # a chip; by default it is lowered for each
     details: str = ""  # what it takes to write the call again
 
 
@@ -170,7 +171,8 @@ def at_random(seed: int) -> Call:
         options=case.options | (TRACED_SCALE if rng.random() < 0.25 else {}),
     )
     precision = "highest" if rng.random() < 0.25 else None
-    return attention(f"seed {seed}", case, list(USES)[seed % len(USES)], precision)
+    call = attention(f"seed {seed}", case, list(USES)[seed % len(USES)], precision)
+    return call._replace(only_on=list(CHIPS)[seed // len(USES) % len(CHIPS)])  # each use on each
 
 
 def misaligned(x: jax.Array) -> jax.Array:
