@@ -77,7 +77,7 @@ def remark_on_totals(answer: Answer, rubric: Rubric, case: Case) -> str | None:
     return None
 
 
-def level_backward(queries: int, keys: int, dim: int, block: int) -> tuple[Values, ...]:
+def uniform_backward(queries: int, keys: int, dim: int, block: int) -> tuple[Values, ...]:
     """Q, K, the logsumexp and dO. All the weights are equal, so dV is a plain sum down dO."""
     d_out = np.tile(large_at_the_ends(queries // block, block)[:, None], dim)
     lse = np.full(queries, np.log(keys), "float32")

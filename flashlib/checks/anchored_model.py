@@ -6,8 +6,9 @@ from flashlib.checks import evidence
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import ROUGH, Case, Values, is_wrong
 from flashlib.checks.pallas_rules import INTERPRETED, traced_afresh
-from flashlib.checks.rubric import Mistake, outcome_of
+from flashlib.checks.rubric import Mistake
 from flashlib.checks.verdict import Diagnosis, given
+from flashlib.checks.weights import read_weights
 from flashlib.measure.reference import exact_softmax
 
 # A wrong mask has no model, since what it does depends on the tiles that the answer skips.
@@ -50,12 +51,8 @@ def check_a_long_window(fn: Function) -> None:
 
 def probe_anchored(answer: Answer, model: Function, case: Case) -> Diagnosis | None:
     """With equal scores, and values that each mark one key, the output is the keys' weights."""
-    q, _, v, windows = case.arrays
-    marks = np.split(np.eye(v.shape[1], dtype=v.dtype), v.shape[1] // v.shape[2], axis=1)
-    level = case.with_array(0, 0 * q)
-    parts = [outcome_of(answer, model, level.with_array(2, x + 0 * v)) for x in marks]
-    got = np.concatenate([part.got[0] for part in parts], axis=2)
-    right = np.concatenate([part.expected[0] for part in parts], axis=2)
+    q, _, _, windows = case.arrays
+    got, right = read_weights(answer, model, case.with_array(0, 0 * q))
     if not np.isfinite(got).all():
         return None
     if (is_misplaced := (got > 0) != (right > 0)).any():

@@ -9,22 +9,23 @@ import jax
 import numpy as np
 
 from flashlib.checks.cases import Case, Values, as_float64, matches
-from flashlib.checks.errors import explain
+from flashlib.checks.errors import explain, explained
 from flashlib.checks.provenance import is_learners
 from flashlib.checks.verdict import Diagnosis, given
 
 Function = Callable[..., Any]
-# Or XLA might keep digits that the answer rounds away, and another machine would not.
-AS_WRITTEN: dict[str, Any] = {"compiler_options": {"xla_allow_excess_precision": False}}
+# On an input of fewer numbers than this, optimising the code takes longer than it saves.
+WORTH_OPTIMISING = 1_000_000
 
 
 class Answer:
-    """The learner's function, run once for each case, and compiled for each shape if it can be."""
+    """The learner's function, run once for each case, and compiled once for each shape."""
 
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    def __init__(self, fn: Function) -> None:
         self.fn = fn
-        self.compiled: dict[Any, Callable[..., Any]] = {}
+        self.bound: dict[Any, Function] = {}
         self.results: dict[Case, list[Any]] = {}
+        self.references: dict[tuple[Function, Case], list[Values]] = {}
         self.is_traceable = True
 
     def __call__(self, case: Case) -> list[Any]:
@@ -36,9 +37,18 @@ class Answer:
     def values(self, case: Case) -> list[Values]:
         return as_float64(self(case))
 
+    def expected(self, model: Function, case: Case) -> list[Values]:
+        if (model, case) not in self.references:
+            self.references[model, case] = case.in_float64(model)
+        return self.references[model, case]
+
+    def jaxpr(self, case: Case) -> Any:
+        with given(case), explained():
+            return jax.make_jaxpr(self._bind(case))(*case.arrays)
+
     def is_right(self, model: Function, case: Case) -> bool:
         try:
-            return matches(self.values(case), case.in_float64(model), case.tolerance)
+            return matches(self.values(case), self.expected(model, case), case.tolerance)
         except Diagnosis:
             return False
 
@@ -59,11 +69,19 @@ class Answer:
                 )
         return results
 
+    def _bind(self, case: Case) -> Function:
+        """JAX reuses a trace only for the very same function."""
+        return self.bound.setdefault((case.settings, case.keywords), case.bind(self.fn))
+
     def _run(self, case: Case) -> Any:
         if case.arrays and self.is_traceable:
-            key = (case.settings, case.keywords)
+            options = {
+                # Or XLA might keep digits that the answer rounds away, on some machines only.
+                "xla_allow_excess_precision": False,
+                "xla_backend_optimization_level": 0 if case.size < WORTH_OPTIMISING else 2,
+            }
             try:
-                compiled = self.compiled.setdefault(key, jax.jit(case.bind(self.fn), **AS_WRITTEN))
+                compiled = jax.jit(self._bind(case), compiler_options=options)
                 return jax.block_until_ready(compiled(*case.arrays))
             except Exception:
                 # It may still run step by step, and if not the error is plainer there.

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from flashlib.checks.cases import Case, Values
-from flashlib.checks.forward_model import CAUSAL, SCALES, Recipe, visible
+from flashlib.checks.forward_model import CAUSAL, SCALES, Variant, visible
 from flashlib.checks.inputs import normal
 from flashlib.checks.rubric import Mistake
 from flashlib.measure.reference import Visible, exact_attention, exact_gradients, exact_logsumexp
 
 
 @dataclasses.dataclass(frozen=True)
-class BackwardRecipe(Recipe):
+class BackwardVariant(Variant):
     weights: str = "right"
     delta: str = "right"
     with_p: bool = True
@@ -46,8 +46,8 @@ def model_backward(
     block: int,
     **keywords: Any,
 ) -> tuple[Values, Values, Values]:
-    r, scale = BackwardRecipe(**keywords), q.shape[1] ** -0.5
-    if r == BackwardRecipe(causal=r.causal):
+    r, scale = BackwardVariant(**keywords), q.shape[1] ** -0.5
+    if r == BackwardVariant(causal=r.causal):
         return exact_gradients(q, k, v, d_out, _seen(len(q), len(k), r.causal))
     dq, dk, dv = (np.zeros_like(x) for x in (q, k, v))
     q_tiles = np.arange(len(q)).reshape(-1, block)[slice(*r.q_range)]
@@ -63,12 +63,12 @@ def model_backward(
         for_dq, for_dk = (q[i], k[j]) if r.crossed else (k[j], q[i])
         for_dv = p if r.dv_from == "p" else ds
         dq[i] = r.keep_dq * dq[i] + ds @ for_dq * scale**r.dq_scale
-        dk[j] = r.keep_dk * dk[j] + _turned(ds, "k", r) @ for_dk * scale**r.dk_scale
-        dv[j] = r.keep_dv * dv[j] + _turned(for_dv, "v", r) @ d_out[i] * scale**r.dv_scale
+        dk[j] = r.keep_dk * dk[j] + _transposed(ds, "k", r) @ for_dk * scale**r.dk_scale
+        dv[j] = r.keep_dv * dv[j] + _transposed(for_dv, "v", r) @ d_out[i] * scale**r.dv_scale
     return (dq, dv, dk) if r.swapped else (dq, dk, dv)
 
 
-def _turned(tile: Values, gradient: str, r: BackwardRecipe) -> Values:
+def _transposed(tile: Values, gradient: str, r: BackwardVariant) -> Values:
     return tile.T if gradient in r.transposed else tile
 
 

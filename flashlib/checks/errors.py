@@ -1,8 +1,10 @@
 """Puts the usual errors of Python, JAX and Pallas into plain words."""
 
 import ast
+import contextlib
 import re
 import textwrap
+from collections.abc import Iterator
 
 from flashlib.checks.provenance import learners_line
 from flashlib.checks.verdict import Diagnosis
@@ -53,6 +55,15 @@ _PATTERNS = {
     "shapes_differ": r"[Ii]ncompatible shapes|be broadcast|[Cc]annot broadcast|Cannot concatenate"
     r"|must have the same shape",
 }
+
+
+@contextlib.contextmanager
+def explained(otherwise: str = "raises") -> Iterator[None]:
+    """Any error that is raised inside becomes a Diagnosis."""
+    try:
+        yield
+    except Exception as error:
+        raise explain(error, otherwise) from error
 
 
 def explain(error: Exception, otherwise: str = "raises") -> Diagnosis:

@@ -13,8 +13,8 @@ import numpy as np
 
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Case
+from flashlib.checks.matching import combinations
 from flashlib.checks.rubric import Mistake
-from flashlib.checks.suspects import combinations
 from flashlib.checks.verdict import Diagnosis, given
 
 WRONG_SCORE_SIZES: list[Mistake] = [("bytes_per_number", {"size": n}) for n in (1, 2, 8, 16, 32)]

@@ -26,7 +26,7 @@ SCALES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Variant:
     """The defaults are right for unmasked attention."""
 
     scale: str = "right"
@@ -57,7 +57,7 @@ class Recipe:
 
 
 def visible(
-    r: Recipe, rows: Values, columns: Values, block: int, window: int | None, offset: int
+    r: Variant, rows: Values, columns: Values, block: int, window: int | None, offset: int
 ) -> Bool[np.ndarray, "q k"]:
     def positions(side: str, x: Values) -> Values:
         if side in r.numbered:
@@ -80,8 +80,8 @@ def model_forward(
     window: int | None = None,
     **keywords: Any,
 ) -> Values:
-    r, block = Recipe(**keywords), block or len(q) + len(k)
-    if r == Recipe(causal=r.causal, at_the_end=r.at_the_end):  # it is to make no mistake
+    r, block = Variant(**keywords), block or len(q) + len(k)
+    if r == Variant(causal=r.causal, at_the_end=r.at_the_end):  # it is to make no mistake
         seen = visible(r, np.arange(len(q)), np.arange(len(k)), block, window, len(k) - len(q))
         return exact_attention(q, k, v, seen)
     out, state = [], None
@@ -94,7 +94,7 @@ def model_forward(
         seen = visible(r, rows, np.arange(len(k)), block, window, len(k) - len(q))
         s = s if r.mask_weights else np.where(seen, s, r.hidden_score)
         if r.skips:
-            right = Recipe(causal=True, at_the_end=r.at_the_end)
+            right = Variant(causal=True, at_the_end=r.at_the_end)
             needed = visible(right, rows, np.arange(len(k)), block, window, len(k) - len(q))
             s[:, ~needed.reshape(len(rows), -1, block).any(axis=(0, 2)).repeat(block)] = -np.inf
         if r.whole_row or r.mask_weights:
@@ -140,7 +140,7 @@ def _softmax(s: Values, axis: int | None = -1) -> Values:
     return weights / weights.sum(axis, keepdims=True)
 
 
-def _weights(r: Recipe, s: Values, seen: Bool[np.ndarray, "q k"]) -> Values:
+def _weights(r: Variant, s: Values, seen: Bool[np.ndarray, "q k"]) -> Values:
     if r.whole_row in ("columns", "all"):
         return _softmax(s, 0 if r.whole_row == "columns" else None)
     if r.whole_row == "unpaired":
@@ -149,7 +149,7 @@ def _weights(r: Recipe, s: Values, seen: Bool[np.ndarray, "q k"]) -> Values:
 
 
 def _sweep(
-    r: Recipe, s: Values, v: Values, block: int, state: Any
+    r: Variant, s: Values, v: Values, block: int, state: Any
 ) -> tuple[Values, Values, Values]:
     column = np.zeros((len(s), 1))
     m, total, out = state or (column + r.first_max, column, column)

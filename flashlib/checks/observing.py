@@ -11,10 +11,10 @@ import jax
 import numpy as np
 
 from flashlib.checks import counting, provenance
-from flashlib.checks.answer import Function
+from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Case
-from flashlib.checks.errors import explain
-from flashlib.checks.verdict import given
+from flashlib.checks.errors import explained
+from flashlib.checks.verdict import Diagnosis, given
 from flashlib.measure.jaxprs.equations import equations, inner_jaxprs
 
 
@@ -31,26 +31,22 @@ class Observation:
         return max(self.shapes, key=math.prod, default=())
 
 
-def observe(fn: Function, case: Case) -> Observation:
-    if not (program := _traced(fn, case)):
-        return watch(fn, case)[0]
+def observe(answer: Answer, case: Case) -> Observation:
+    try:
+        program = answer.jaxpr(case)
+    except Diagnosis:  # it ran on the cases, so it is NumPy or Python that cannot be traced
+        return watch(answer.fn, case)[0]
     shapes = {getattr(v.aval, "shape", ()) for e in equations(program) for v in e.outvars}
     return Observation(list(provenance.callers(program)), shapes, _most_held(program.jaxpr))
 
 
-def work_of(fn: Function, case: Case) -> int:
+def work_of(answer: Answer, case: Case) -> int:
     """In proportion to the scores that it computes. Compare it only with the same answer's."""
-    if program := _traced(fn, case):
-        return counting.numbers_scored(program, case.arrays)
-    made = watch(fn, case)[1]
-    return sum(x.size for x in made if x.dtype.kind == "f" and x.size >= case.block**2)
-
-
-def _traced(fn: Function, case: Case) -> Any:
     try:
-        return jax.make_jaxpr(case.bind(fn))(*case.arrays)
-    except Exception:  # it ran on the cases, so it is NumPy or Python that cannot be traced
-        return None
+        return counting.numbers_scored(answer.jaxpr(case), case.arrays)
+    except Diagnosis:
+        made = watch(answer.fn, case)[1]
+    return sum(x.size for x in made if x.dtype.kind == "f" and x.size >= case.block**2)
 
 
 def _most_held(jaxpr: Any) -> int:
@@ -89,14 +85,12 @@ def watch(fn: Function, case: Case) -> tuple[Observation, list[Any]]:
         return look if is_own else None
 
     arrays, before = jax.device_put(case.arrays), sys.gettrace()
-    sys.settrace(look)
-    try:
-        case.bind(fn)(*arrays)
-    except Exception as error:
-        with given(case):
-            raise explain(error) from error
-    finally:
-        sys.settrace(before)
+    with given(case), explained():
+        sys.settrace(look)
+        try:
+            case.bind(fn)(*arrays)
+        finally:
+            sys.settrace(before)
     return observation, list(seen.values())
 
 

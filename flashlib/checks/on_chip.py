@@ -12,7 +12,7 @@ import jax
 from flashlib import measure
 from flashlib.checks.answer import Function
 from flashlib.checks.cases import Case
-from flashlib.checks.errors import explain
+from flashlib.checks.errors import explained
 from flashlib.checks.verdict import Diagnosis, given
 from flashlib.measure.chips import MiB
 from flashlib.measure.estimating import request_for
@@ -60,12 +60,9 @@ def check_on_chip(fn: Function, target: Target, by_trace: bool = False) -> str:
 
 def _check_lowering(program: Function, target: Target) -> None:
     """This needs no libtpu, and raises here, where the learner's own line can be shown."""
-    try:
-        with as_if_on("v5e"):
-            traced = jax.jit(program).trace(*target.shapes)
-            text = traced.lower(lowering_platforms=("tpu",)).as_text()
-    except Exception as error:
-        raise explain(error, otherwise="not_lowered") from error
+    with explained(otherwise="not_lowered"), as_if_on("v5e"):
+        traced = jax.jit(program).trace(*target.shapes)
+        text = traced.lower(lowering_platforms=("tpu",)).as_text()
     if "tpu_custom_call" not in text:
         raise Diagnosis("always_interpreted")
     for call in pallas_calls(traced.jaxpr):

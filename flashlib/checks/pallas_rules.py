@@ -16,7 +16,7 @@ from flashlib.checks.rules import check_own_work
 from flashlib.checks.values import check_form, check_values
 from flashlib.checks.verdict import Diagnosis, given
 from flashlib.measure.device.interpreting import strictly
-from flashlib.measure.jaxprs.equations import equations
+from flashlib.measure.jaxprs.equations import equations, pallas_calls
 from flashlib.measure.trace.kernel import Kernel
 
 ARITHMETIC = {"dot_general", "exp", "exp2", "reduce_sum", "reduce_max", "cumsum"}
@@ -59,7 +59,7 @@ def check_kernel(
                     _look_for_the_cause(found, program, case, may_skip)
         raise
     case, program = programs[0]
-    if any(call.params["grid_mapping"].num_index_operands for call in kernel_calls(program)):
+    if any(call.params["grid_mapping"].num_index_operands for call in pallas_calls(program)):
         _check_table_lookups(fn, case)
     if long_sum:
         check_totals(answer, rubric, long_sum)
@@ -84,30 +84,18 @@ def _keeps_its_grid(fn: Function, rubric: Rubric) -> bool:
     """Whether a second grid, which the learner may well try, would meet that fault."""
     first, second = rubric.cases[0], rubric.fresh_cases[-1]
     with _SIZES(object()):
-        traced(fn, first)
-        after_another = str(traced(fn, second))
+        Answer(fn).jaxpr(first)
+        after_another = str(Answer(fn).jaxpr(second))
     with _SIZES(object()):
-        return after_another != str(traced(fn, second))
-
-
-def traced(fn: Function, case: Case) -> Any:
-    try:
-        return jax.make_jaxpr(case.bind(fn))(*case.arrays)
-    except Exception as error:
-        with given(case):
-            raise explain(error) from error
-
-
-def kernel_calls(program: Any) -> list[Any]:
-    return [e for e in equations(program) if e.primitive.name == "pallas_call"]
+        return after_another != str(Answer(fn).jaxpr(second))
 
 
 def _check_structure(answer: Answer, rubric: Rubric, case: Case, inside: set[str]) -> Any:
     """The faults that are certain, whatever the values. Returns the jaxpr."""
     check_form(answer, rubric, case)
-    check_own_work(answer.fn, case)
-    program = traced(answer.fn, case)
-    if not (calls := kernel_calls(program)):
+    check_own_work(answer, case)
+    program = answer.jaxpr(case)
+    if not (calls := pallas_calls(program)):
         raise Diagnosis("no_pallas")
     outside = equations(program, not_inside={"pallas_call"})
     if stray := inside & {e.primitive.name for e in outside if _is_on_floats(e)}:
@@ -132,7 +120,7 @@ def _faults(
 
 def _look_for_the_cause(found: Diagnosis, program: Any, case: Case, may_skip: bool) -> None:
     """The values are wrong. Raises a fault of the grid's, if one explains them."""
-    for call in [] if may_skip else kernel_calls(program):
+    for call in [] if may_skip else pallas_calls(program):
         grid_faults.check_maps(call, inputs_too=True)
     for fault in _faults(grid_faults.not_reset, program, case):
         raise fault

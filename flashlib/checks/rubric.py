@@ -41,4 +41,4 @@ class Outcome(NamedTuple):
 
 
 def outcome_of(answer: Answer, model: Function, case: Case) -> Outcome:
-    return Outcome(case, answer.values(case), case.in_float64(model))
+    return Outcome(case, answer.values(case), answer.expected(model, case))

@@ -39,5 +39,5 @@ def check_tiling(fn: Function, tiled: Collection[str]) -> tuple[Answer, Rubric, 
     """
     answer, rubric = Answer(fn), attention_rubric(model_forward, ONLINE)
     check_values(answer, rubric)
-    check_memory(fn, many_tiles, tiled)
+    check_memory(answer, many_tiles, tiled)
     return answer, rubric, long_sum(8, 16, 8, 4, 8)

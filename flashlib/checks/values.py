@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flashlib.checks import evidence, suspects, symptoms
+from flashlib.checks import evidence, matching, symptoms
 from flashlib.checks.answer import Answer
 from flashlib.checks.cases import Case
 from flashlib.checks.rubric import Outcome, Rubric, outcome_of
@@ -41,7 +41,8 @@ def _check_form(answer: Answer, rubric: Rubric, case: Case) -> None:
     if len(got) != len(names):
         count = f"{len(got)} of them" if len(names) > 1 else f"{len(got)} values"
         raise Diagnosis("wrong_count", wanted=" and ".join(names), got=count)
-    shapes, wanted = [np.shape(x) for x in got], [x.shape for x in case.in_float64(rubric.model)]
+    shapes = [np.shape(x) for x in got]
+    wanted = [x.shape for x in answer.expected(rubric.model, case)]
     if shapes != wanted and sorted(shapes) == sorted(wanted):
         raise Diagnosis("wrong_order")
     for name, x, shape, right in zip(names, got, shapes, wanted, strict=True):
@@ -73,7 +74,7 @@ def _diagnose(
     """From the most telling evidence to the least."""
     ordinary = [outcome for outcome in outcomes if outcome.case.kind == "ordinary"]
     first = next((outcome for outcome in failed if outcome.case.kind == "ordinary"), failed[0])
-    found = suspects.convicted(answer, rubric, first, ordinary)
+    found = matching.matching_mistakes(answer, rubric, first, ordinary)
     if first.case.kind == "ordinary":
         found = found or symptoms.of_ordinary_inputs(answer, rubric, first, outcomes)
     else:

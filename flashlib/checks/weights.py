@@ -8,7 +8,6 @@ import numpy as np
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import ROUGH, Case, Values
 from flashlib.checks.evidence import listed, tile_map
-from flashlib.checks.rubric import outcome_of
 from flashlib.checks.verdict import Diagnosis
 
 Q, V = 0, 2  # their places among the arrays
@@ -18,7 +17,7 @@ SLIGHT = 3 * ROUGH  # as a share of a weight
 def probe_weights(answer: Answer, model: Function, case: Case) -> Diagnosis | None:
     level = case.with_array(Q, np.zeros_like(case.arrays[Q]))  # equal scores lay the mask bare
     for probed, explain in ((level, _of_the_mask), (case, _of_the_scores)):
-        got, expected = _weights(answer, model, probed)
+        got, expected = read_weights(answer, model, probed)
         wrong = ~np.isclose(got, expected, rtol=SLIGHT, atol=1e-6)
         if wrong.any():
             if found := _of_the_sums(got, expected) or explain(got, expected, case.block):
@@ -28,14 +27,13 @@ def probe_weights(answer: Answer, model: Function, case: Case) -> Diagnosis | No
     return None
 
 
-def _weights(answer: Answer, model: Function, case: Case) -> tuple[Values, Values]:
-    """The answer's and the model's."""
+def read_weights(answer: Answer, model: Function, case: Case) -> tuple[Values, Values]:
+    """The answer's, which takes V only at the head's size, and the model's, which takes any."""
     v = case.arrays[V]
-    keys, dim = v.shape
-    pieces = [np.eye(keys, dim, -start).astype(v.dtype) for start in range(0, keys, dim)]
-    outcomes = [outcome_of(answer, model, case.with_array(V, piece)) for piece in pieces]
-    got, expected = zip(*((x.got[0], x.expected[0]) for x in outcomes), strict=True)
-    return np.hstack(got)[:, :keys], np.hstack(expected)[:, :keys]
+    *_, keys, dim = v.shape
+    pieces = (np.eye(keys, dim, -n, v.dtype) + np.zeros_like(v) for n in range(0, keys, dim))
+    got = np.concatenate([answer.values(case.with_array(V, x))[0] for x in pieces], axis=-1)
+    return got[..., :keys], case.with_array(V, np.eye(keys)).in_float64(model)[0]
 
 
 def _rows(wrong: Values) -> str:

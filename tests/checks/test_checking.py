@@ -23,7 +23,7 @@ from flashlib.checks.verdict import Diagnosis
 from flashlib.measure import estimate, shaped
 from flashlib.naive import naive_attention
 from flashlib.pallas_forward import pallas_attention
-from tests.checks.verdicts import failure_of, starter
+from tests.checks.verdicts import failure_of
 from tools import answers, exercises
 from tools.lessons import ROOT
 
@@ -61,13 +61,29 @@ def test_bad_arguments_are_named():
         flashlib.hint("tiled_attention", 4)
 
 
+GIVEN_BUGS = {
+    "attention_layer": ("split_on_tokens", "values_summed"),
+    "causal_chunks": ("mask_off_by_one", "mask_in_tile_coordinates"),
+    "streaming_attention": ("out_not_rescaled", "max_from_zero"),
+    "causal_backward": ("backward_softmax_per_tile", "dk_overwritten"),
+    "median_time": ("no_waiting",),
+    "careful_attention": ("scores_rounded", "accumulator_bf16"),
+    "turned_attention": ("keep_unscaled", "lse_units"),
+    "cached_step": ("own_token_unseen",),
+    "pallas_softmax": ("out_of_vmem",),
+    "fast_window": ("too_slow",),
+    "fastest_attention": ("too_slow",),
+}
+
+
 @pytest.mark.parametrize("name", answers.cells("starter"))
-def test_no_starter_passes_without_the_compiler(name, monkeypatch):
+def test_the_bugs_given_in_each_starter_are_named_without_the_compiler(name, monkeypatch):
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
     head, body = exercises.split_function(answers.cells("starter")[name][1])
     as_given = answers.define(name, "\n".join([*head, exercises.UNREAD, *body]))
     assert failure_of(name, as_given).mistakes == ("not_attempted",)
-    assert "unnamed" not in failure_of(name, starter(name)).mistakes
+    starter = answers.define(name, answers.cells("starter")[name][1])
+    assert failure_of(name, starter).mistakes == GIVEN_BUGS[name]
 
 
 def with_no_name(p, dp):

@@ -6,7 +6,7 @@ import itertools
 
 import pytest
 
-from flashlib.checks import catalogue, formulas, suspects
+from flashlib.checks import catalogue, formulas, matching
 from flashlib.checks.rubric import Outcome, Rubric
 from flashlib.checks.verdict import Diagnosis
 
@@ -52,7 +52,8 @@ def confusions_in_a_rubric(rubric):
 
     found = [(name, got) for name, keywords in rubric.mistakes if (got := results(keywords))]
     # Some mistakes show only on a trap, or not at all in this exercise.
-    found = [(name, got) for name, got in found if not are_alike(cases, got, results({}))]
+    right = results({})
+    found = [(name, got) for name, got in found if not are_alike(cases, got, right)]
     for (name, got), (other, expected) in itertools.combinations(found, 2):
         if name != other and are_alike(cases, got, expected):
             yield name, other
@@ -60,7 +61,7 @@ def confusions_in_a_rubric(rubric):
 
 def are_alike(cases, got, expected):
     outcomes = map(Outcome, cases, got, expected)
-    return all(suspects.commits(lambda *_, x=x: tuple(x.expected), x) for x in outcomes)
+    return all(matching.reproduces(lambda *_, x=x: tuple(x.expected), x) for x in outcomes)
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,7 @@ def backwards_in_a_while_loop(q, k, v, size):
     return finish(lax.while_loop(lambda carry: carry[0] >= 0, step, start)[1])[0]
 
 
-def shares(q, k, v, out, lse, d_out):
+def gradients_of_a_tile(q, k, v, out, lse, d_out):
     p = jnp.exp(score(q, k) - lse[:, None])
     ds = p * (d_out @ v.T - jnp.einsum("qd,qd->q", out, d_out)[:, None]) / math.sqrt(q.shape[1])
     return ds @ k, ds.T @ q, p.T @ d_out
@@ -177,7 +177,7 @@ def python_loops_and_at(q, k, v, out, lse, d_out, size):
     dq, dk, dv = map(jnp.zeros_like, (q, k, v))
     for i in (slice(n, n + size) for n in range(0, len(q), size)):
         for j in (slice(n, n + size) for n in range(0, len(k), size)):
-            a, b, c = shares(q[i], k[j], v[j], out[i], lse[i], d_out[i])
+            a, b, c = gradients_of_a_tile(q[i], k[j], v[j], out[i], lse[i], d_out[i])
             dq, dk, dv = dq.at[i].add(a), dk.at[j].add(b), dv.at[j].add(c)
     return [dq, dk, dv]
 
@@ -186,7 +186,7 @@ def python_loops_and_at(q, k, v, out, lse, d_out, size):
 def vmap_inside_map(q, k, v, out, lse, d_out, size):
     def column(tiles):
         rows = cut(q, size), cut(out, size), lse.reshape(-1, size), cut(d_out, size)
-        dq, dk, dv = jax.vmap(lambda q, *rest: shares(q, *tiles, *rest))(*rows)
+        dq, dk, dv = jax.vmap(lambda q, *rest: gradients_of_a_tile(q, *tiles, *rest))(*rows)
         return dq, dk.sum(0), dv.sum(0)
 
     dq, dk, dv = lax.map(column, (cut(k, size), cut(v, size)))

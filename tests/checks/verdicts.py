@@ -3,7 +3,6 @@
 import pytest
 
 import flashlib
-from tools import answers
 
 
 def failure_of(name, fn):
@@ -12,11 +11,6 @@ def failure_of(name, fn):
     is_run = caught.value.mistakes not in [("not_attempted",), ("wrong_signature",)]
     assert ("\nThe input: " in str(caught.value)) == is_run, caught.value
     return caught.value
-
-
-def starter(name):
-    """The function that the learner is given."""
-    return answers.define(name, answers.cells("starter")[name][1])
 
 
 def each_wrong_answer(catalogue):

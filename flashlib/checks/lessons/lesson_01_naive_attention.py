@@ -113,8 +113,9 @@ def check_longest_sequence(fn: Function) -> None:
 )
 def check_naive_attention(fn: Function) -> None:
     rubric = attention_rubric(model_forward, SOFTMAX, is_tiled=False)
-    check_values(Answer(fn), rubric)
-    check_own_work(fn, rubric.cases[0], forbidden={"scores"})
+    answer = Answer(fn)
+    check_values(answer, rubric)
+    check_own_work(answer, rubric.cases[0], forbidden={"scores"})
 
 
 @lesson.exercise(
@@ -230,5 +231,6 @@ def check_window_attention(fn: Function) -> None:
         contrasts={"equal_lengths_only": [plain(20, keys, 8, 3) for keys in (20, 24)]},
         probe=probe_weights,
     )
-    check_values(Answer(fn), rubric)
-    check_own_work(fn, rubric.cases[0])
+    answer = Answer(fn)
+    check_values(answer, rubric)
+    check_own_work(answer, rubric.cases[0])

@@ -11,12 +11,7 @@ import numpy as np
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Values
 from flashlib.checks.formulas import Formula, check_formula
-from flashlib.checks.forward_model import (
-    CAUSAL,
-    CHUNKS,
-    SOFTMAX,
-    model_forward,
-)
+from flashlib.checks.forward_model import CAUSAL, CHUNKS, SOFTMAX, model_forward
 from flashlib.checks.inputs import head_cases, many_tiles, plain
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.rubric import Mistake, Rubric
@@ -130,8 +125,9 @@ def check_chunked_attention(fn: Function) -> None:
         *CHUNKS,
         *(("softmax_per_tile", {"per_tile": how}) for how in ("sum", "mean")),
     ]
-    check_values(Answer(fn), attention_rubric(model_forward, mistakes))
-    check_memory(fn, many_tiles)
+    answer = Answer(fn)
+    check_values(answer, attention_rubric(model_forward, mistakes))
+    check_memory(answer, many_tiles)
 
 
 @lesson.exercise(
@@ -151,8 +147,9 @@ def check_chunked_attention(fn: Function) -> None:
 )
 def check_causal_chunks(fn: Function) -> None:
     model = functools.partial(model_forward, causal=True)
-    check_values(Answer(fn), attention_rubric(model, [*CAUSAL, *SOFTMAX, *CHUNKS]))
-    check_memory(fn, many_tiles)
+    answer = Answer(fn)
+    check_values(answer, attention_rubric(model, [*CAUSAL, *SOFTMAX, *CHUNKS]))
+    check_memory(answer, many_tiles)
 
 
 @lesson.exercise(
@@ -225,6 +222,6 @@ def check_ragged_attention(fn: Function) -> None:
     # The last chunk's faults first, which would otherwise hide behind an error on a short input.
     check_values(answer, dataclasses.replace(rubric, cases=rubric.cases[:-2]))
     check_values(answer, rubric)
-    check_memory(fn, many_tiles)
+    check_memory(answer, many_tiles)
     # Prime lengths, which no chunk size divides.
-    check_memory(fn, lambda scale: plain(*{1: (127, 157), 2: (251, 317)}[scale], 2, 32))
+    check_memory(answer, lambda scale: plain(*{1: (127, 157), 2: (251, 317)}[scale], 2, 32))

@@ -163,7 +163,8 @@ def check_windowed_tiles(fn: Function) -> None:
         probe=probe_weights,
         has_empty_rows=True,
     )
-    check_values(Answer(fn), rubric)
-    check_memory(fn, lambda scale: many_tiles(scale, 40), tiled={"queries", "keys"})
-    check_work_is_linear(fn, lambda scale: many_tiles(scale, 40))
-    check_totals(Answer(fn), rubric, long_sum(128, 16, 8, 4, 128, 8), may_refuse=True)
+    answer = Answer(fn)
+    check_values(answer, rubric)
+    check_memory(answer, lambda scale: many_tiles(scale, 40), tiled={"queries", "keys"})
+    check_work_is_linear(answer, lambda scale: many_tiles(scale, 40))
+    check_totals(answer, rubric, long_sum(128, 16, 8, 4, 128, 8), may_refuse=True)

@@ -8,11 +8,12 @@ from flashlib.checks.cases import EXACT, ROUGH, Case, Values
 from flashlib.checks.inputs import LOGIT, normal
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.on_chip import Target
-from flashlib.checks.pallas_rules import INTERPRETED, check_kernel, kernel_calls, traced
+from flashlib.checks.pallas_rules import INTERPRETED, check_kernel
 from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.values import check_values
 from flashlib.checks.verdict import Diagnosis, given
 from flashlib.measure import shaped
+from flashlib.measure.jaxprs.equations import pallas_calls
 
 lesson = Lesson(
     "05", imports=("from flashlib.naive import matmul, scores",), whole_answers=("strip_attention",)
@@ -28,7 +29,8 @@ OF_SQUARE_BLOCKS = {
 
 
 def _check_square_blocks(fn: Function, case: Case) -> None:
-    first_input = kernel_calls(traced(fn, case))[0].params["grid_mapping"].block_mappings[0]
+    call = pallas_calls(Answer(fn).jaxpr(case))[0]
+    first_input = call.params["grid_mapping"].block_mappings[0]
     if (shape := first_input.block_aval.shape) != (case.block, case.block):
         with given(case):
             raise Diagnosis("blocks_not_square", shape=shape)

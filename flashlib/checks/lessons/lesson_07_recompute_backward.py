@@ -6,11 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flashlib.checks.accumulators import (
-    in_bf16,
-    level_backward,
-    remark_on_totals,
-)
+from flashlib.checks.accumulators import in_bf16, remark_on_totals, uniform_backward
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.backward_model import (
     BACKWARD,
@@ -100,7 +96,7 @@ def check_softmax_backward(fn: Function) -> None:
     check_values(Answer(fn), Rubric(model, [case(12, 20)], [case(9, 5)], mistakes, ("dS",), small))
 
 
-def _check_backward(fn: Function, mistakes: list[Mistake], causal: bool) -> None:
+def _check_backward(answer: Answer, mistakes: list[Mistake], causal: bool) -> None:
     def case(*sizes: int) -> Case:
         return with_forward_results(plain(*sizes), causal)
 
@@ -116,8 +112,8 @@ def _check_backward(fn: Function, mistakes: list[Mistake], causal: bool) -> None
         one_tile=case(16, 16, 8, 16),
         if_unstable="overflows",
     )
-    check_values(Answer(fn), rubric)
-    check_memory(fn, lambda scale: with_forward_results(many_tiles(scale), causal))
+    check_values(answer, rubric)
+    check_memory(answer, lambda scale: with_forward_results(many_tiles(scale), causal))
 
 
 @lesson.exercise(
@@ -141,12 +137,13 @@ def _check_backward(fn: Function, mistakes: list[Mistake], causal: bool) -> None
     ),
 )
 def check_attention_backward(fn: Function) -> str | None:
-    _check_backward(fn, BACKWARD, causal=False)
+    answer = Answer(fn)
+    _check_backward(answer, BACKWARD, causal=False)
     case = with_forward_results(plain(32, 16, 8, 16))
-    check_own_work(fn, case, forbidden={"scores", "matmul", "tile_gradients"})
-    q, k, lse, d_out = level_backward(32, 2, 2, 2)
+    check_own_work(answer, case, forbidden={"scores", "matmul", "tile_gradients"})
+    q, k, lse, d_out = uniform_backward(32, 2, 2, 2)
     totals = Case("long sum", (q, k, k, q, lse, d_out), (2,), 2 * ROUGH)
-    return remark_on_totals(Answer(fn), Rubric(model_backward, [], [], (), GRADIENTS), totals)
+    return remark_on_totals(answer, Rubric(model_backward, [], [], (), GRADIENTS), totals)
 
 
 @lesson.exercise(
@@ -162,7 +159,7 @@ def check_attention_backward(fn: Function) -> str | None:
     ),
 )
 def check_causal_backward(fn: Function) -> None:
-    _check_backward(fn, CAUSAL_BACKWARD, causal=True)
+    _check_backward(Answer(fn), CAUSAL_BACKWARD, causal=True)
 
 
 @lesson.exercise(
@@ -205,7 +202,7 @@ def check_pallas_dv(fn: Function) -> str:
         one_tile=without_v(plain(128, 128, 128, 128, interpret=True)),
         if_unstable="overflows",
     )
-    totals = Case("long sum", level_backward(4096, 128, 128, 128), (128,), 2 * ROUGH, INTERPRETED)
+    totals = Case("long sum", uniform_backward(4096, 128, 128, 128), (128,), 2 * ROUGH, INTERPRETED)
     q, k = shaped(32768, 128), shaped(16384, 128)
     target = Target((q, k, shaped(32768, dtype="float32"), q), (512,))
     return check_kernel(fn, rubric, target, long_sum=totals)

@@ -8,10 +8,10 @@ import numpy as np
 
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Case
+from flashlib.checks.fake_device import FakeDevice
 from flashlib.checks.formulas import Formula, check_formula, one_number
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.on_chip import CHIP, MAY_BE_SLOW, MAY_NOT_FIT, Target, check_on_chip
-from flashlib.checks.pretend_device import PretendDevice
 from flashlib.checks.rubric import Mistake
 from flashlib.checks.verdict import Diagnosis, given
 from flashlib.measure import has_compiler, shaped
@@ -132,7 +132,7 @@ def check_spill_length(fn: Function) -> None:
 )
 def check_median_time(fn: Function) -> None:
     for repeats in (5, 9):
-        device = PretendDevice(repeats)
+        device = FakeDevice(repeats)
         case = Case("ordinary", (), (repeats,), names=("repeats",))
         got = one_number(Answer(functools.partial(fn, device.call, device.clock)), case)
         if not math.isclose(got, right := statistics.median(device.durations)):

@@ -11,10 +11,7 @@ from flashlib.checks.accumulators import in_bf16, long_sum
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import ROUGH, Case, Values
 from flashlib.checks.formulas import Formula, check_formula
-from flashlib.checks.forward_model import (
-    ONLINE,
-    model_forward,
-)
+from flashlib.checks.forward_model import ONLINE, model_forward
 from flashlib.checks.inputs import head, normal, plain
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.rubric import Mistake, Rubric
@@ -121,8 +118,9 @@ def check_careful_attention(fn: Function) -> None:
     ]
     traps = {"large": "scores_rounded", "long sum": "accumulator_bf16"}
     fresh = [dataclasses.replace(in_bf16(plain(12, 96, 8, 16)), tolerance=2 * ROUGH)]
-    check_values(Answer(fn), Rubric(model_forward, cases, fresh, ONLINE, traps=traps))
-    check_own_work(fn, cases[0])
+    answer = Answer(fn)
+    check_values(answer, Rubric(model_forward, cases, fresh, ONLINE, traps=traps))
+    check_own_work(answer, cases[0])
 
 
 @lesson.exercise(

@@ -12,11 +12,7 @@ from flashlib.checks.accumulators import in_bf16, long_sum
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Case, Values
 from flashlib.checks.formulas import Formula, check_formula
-from flashlib.checks.forward_model import (
-    CAUSAL,
-    SOFTMAX,
-    model_forward,
-)
+from flashlib.checks.forward_model import CAUSAL, SOFTMAX, model_forward
 from flashlib.checks.inputs import head_cases, plain
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.on_chip import Target
@@ -167,8 +163,9 @@ def check_turned_attention(fn: Function) -> None:
         one_tile=plain(8, 16, 8, 16),
         probe=probe_weights,
     )
-    check_values(Answer(fn), rubric)
-    check_own_work(fn, rubric.cases[0])
+    answer = Answer(fn)
+    check_values(answer, rubric)
+    check_own_work(answer, rubric.cases[0])
 
 
 def _every_head(fn: Function, *qkv: Any, interpret: bool) -> Any:

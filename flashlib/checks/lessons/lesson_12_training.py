@@ -9,7 +9,7 @@ from flashlib.checks import evidence, observing, provenance
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import EXACT, ROUGH, Case, Values
 from flashlib.checks.formulas import Formula, check_formula
-from flashlib.checks.forward_model import CAUSAL, Recipe, visible
+from flashlib.checks.forward_model import CAUSAL, Variant, visible
 from flashlib.checks.inputs import LOGIT, head, normal
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.rubric import Mistake, Rubric, outcome_of
@@ -165,17 +165,15 @@ def check_packed_layer(fn: Function) -> None:
         ("scaled_again", {"scale": lambda d, width: d**-0.5}),
         ("scaled_again", {"scale": lambda d, width: (d / width) ** 0.5}),
     ]
-    long = case(600, 16, 2)
+    answer, long = Answer(fn), case(600, 16, 2)
     try:
-        check_values(
-            Answer(fn), Rubric(model, [case(20, 12, 3), long], [case(15, 20, 4)], mistakes)
-        )
+        check_values(answer, Rubric(model, [case(20, 12, 3), long], [case(15, 20, 4)], mistakes))
     except Diagnosis as found:
         if found.mistakes == ("raises",) and "flashlib.attention(" in found.more:
             found.mistakes = ("attention_refuses",)
         raise
     with given(long):
-        observation = observing.observe(fn, long)
+        observation = observing.observe(answer, long)
         if squares := [shape for shape in observation.shapes if shape.count(600) > 1]:
             raise Diagnosis("square_built", shape=min(squares))
         if provenance.ready_made(observation.calls, frozenset()) != "flashlib.attention":
@@ -227,7 +225,7 @@ def check_attention_received(fn: Function) -> None:
     ) -> Values:
         places = np.arange(len(q))
         seen = visible(
-            dataclasses.replace(Recipe(causal=True), **mask), places, places, block, None, 0
+            dataclasses.replace(Variant(causal=True), **mask), places, places, block, None, 0
         )
         s = q @ k.T * (q.shape[1] ** -0.5 if scaled else 1)
         s = np.where(seen, s, mask.get("hidden_score", -np.inf))
@@ -270,8 +268,9 @@ def check_attention_received(fn: Function) -> None:
         if_unstable="overflows",
         traps={"hidden": "weights_times_mask"},
     )
-    check_values(Answer(fn), rubric)
-    check_memory(fn, lambda scale: case("ordinary", 256 * scale, 2, 32))
+    answer = Answer(fn)
+    check_values(answer, rubric)
+    check_memory(answer, lambda scale: case("ordinary", 256 * scale, 2, 32))
 
 
 def _first_wrong_row(answer: Answer, model: Function, case: Case) -> Diagnosis | None:

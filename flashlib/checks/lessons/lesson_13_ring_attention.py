@@ -10,10 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from flashlib.checks.accumulators import check_totals, level_backward, long_sum
+from flashlib.checks.accumulators import check_totals, long_sum, uniform_backward
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import EXACT, ROUGH, Case, Values
-from flashlib.checks.errors import explain
+from flashlib.checks.errors import explained
 from flashlib.checks.formulas import Formula, check_formula
 from flashlib.checks.inputs import head
 from flashlib.checks.lesson import Hints, Lesson
@@ -117,18 +117,16 @@ def _on_every_chip(fn: Function, *arguments: Any) -> Any:
 
 
 def _check_ring(fn: Function, rubric: Rubric, totals: Case) -> None:
-    whole = functools.partial(_on_every_chip, fn)
-    check_values(Answer(whole), rubric)
-    check_totals(Answer(whole), rubric, totals, may_refuse=True)
+    answer = Answer(functools.partial(_on_every_chip, fn))
+    check_values(answer, rubric)
+    check_totals(answer, rubric, totals, may_refuse=True)
     with given("a ring of 4 chips"):
         _check_messages(fn, [x[: len(x) // 4] for x in rubric.cases[0].arrays])
 
 
 def _check_messages(fn: Function, shards: Sequence[Values]) -> None:
-    try:
-        jaxpr = jax.make_jaxpr(fn, axis_env=[("chip", 4)])(*shards).jaxpr
-    except Exception as error:
-        raise explain(error) from error
+    with explained():
+        jaxpr = jax.make_jaxpr(fn, axis_env=[("chip", 4)])(*shards)
     used = {equation.primitive.name for equation in equations(jaxpr)}
     if collecting := sorted(name for name in used if name.startswith(COLLECTING)):
         raise Diagnosis("not_a_ring", operation=collecting[0])
@@ -326,5 +324,5 @@ def check_ring_dv(fn: Function) -> None:
     ]
     names = ("q", "k", "lse", "d_out")
     rubric = _rubric(model, mistakes, arrange, names, 9, outputs=("dv",), if_unstable="overflows")
-    level = level_backward(16, 16, 2, 1)
+    level = uniform_backward(16, 16, 2, 1)
     _check_ring(fn, rubric, Case("long sum", level, (16,), 2 * ROUGH, names=(*names, "chips")))

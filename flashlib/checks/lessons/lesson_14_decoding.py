@@ -7,8 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from flashlib.checks import anchored_model, paged_model
 from flashlib.checks.accumulators import in_bf16, long_sum
-from flashlib.checks.anchored_model import MISTAKES, anchored, check_a_long_window, probe_anchored
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import EXACT, ROUGH, Case, Values
 from flashlib.checks.formulas import Formula, check_formula
@@ -16,12 +16,11 @@ from flashlib.checks.inputs import head, normal
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.on_chip import Target
 from flashlib.checks.pallas_rules import INTERPRETED, check_kernel
-from flashlib.checks.rubric import Mistake, Rubric, outcome_of
+from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.rules import check_own_work
 from flashlib.checks.values import check_values
-from flashlib.checks.verdict import Diagnosis
 from flashlib.measure import shaped
-from flashlib.measure.reference import exact_attention, exact_softmax
+from flashlib.measure.reference import exact_softmax
 
 lesson = Lesson(
     "14",
@@ -187,7 +186,7 @@ def check_cached_step(fn: Function) -> None:
     outputs, traps = ("the output", "k_cache", "v_cache"), {"stale": "stale_values"}
     rubric = Rubric(model, cases, [case("ordinary", 17, 8)], mistakes, outputs, traps=traps)
     check_values(Answer(with_unfilled_slots_zeroed), rubric)
-    check_own_work(fn, cases[0])
+    check_own_work(Answer(fn), cases[0])
 
 
 @lesson.exercise(
@@ -231,25 +230,6 @@ def check_cached_step(fn: Function) -> None:
     },
 )
 def check_paged_attention(fn: Function) -> str:
-    def model(
-        q: Values,
-        k: Values,
-        v: Values,
-        table: Values,
-        fills: Values,
-        seen: Function = lambda places, fills, b, size: places < fills[b],
-        row: Any = None,
-    ) -> Values:
-        out, size = [], k.shape[1]
-        for b in range(len(q)):
-            pages = np.arange(table.shape[1]) if row == "none" else table[b if row is None else row]
-            is_seen = seen(np.arange(len(pages) * size), fills, b, size)
-            keys, values = (
-                np.concatenate(x.take(pages.astype(int), 0, mode="wrap"))[is_seen] for x in (k, v)
-            )
-            out.append(exact_attention(q[b], keys, values))
-        return np.stack(out)
-
     def case(kind: str, table: list[list[int]], fills: list[int]) -> Case:
         sizes = zip(head(kind, 8 * len(fills), 1152, 128), (8, 128, 128), strict=True)
         q, k, v = (x.reshape(-1, n, 128) for x, n in sizes)
@@ -259,40 +239,16 @@ def check_paged_attention(fn: Function) -> str:
         arrays = (q, k, v, np.array(table, np.int32), np.array(fills, np.int32))
         return Case(kind, arrays, (), ROUGH, INTERPRETED)
 
-    def pages_begun(places: Values, fills: Values, b: int, size: int) -> Any:
-        return places // size * size < fills[b]
-
-    mistakes: list[Mistake] = [
-        *(("table_ignored", {"row": row}) for row in ("none", 0)),
-        ("unfilled_seen", {"seen": lambda places, fills, b, size: places <= fills[b]}),
-        ("unfilled_seen", {"seen": lambda places, *_: places >= 0}),
-        ("unfilled_seen", {"seen": pages_begun}),
-        (
-            "unfilled_seen",
-            {"seen": lambda p, fills, b, size: pages_begun(p, fills, b, size) & (p <= fills[b])},
-        ),
-        ("last_key_missed", {"seen": lambda places, fills, b, size: places < fills[b] - 1}),
-        ("last_page_dropped", {"seen": lambda p, fills, b, size: p < fills[b] // size * size}),
-        ("fill_of_another", {"seen": lambda places, fills, b, size: places < fills[0]}),
-        (
-            "mask_in_page_coordinates",
-            {
-                "seen": lambda p, fills, b, size: (
-                    pages_begun(p, fills, b, size) & (p % size < fills[b])
-                )
-            },
-        ),
-    ]
     layout = [[4, 1, 6], [2, -1, 99], [5, 0, 99], [8, 7, -1]], [300, 3, 256, 129]
     rubric = Rubric(
-        model,
+        paged_model.paged,
         [
             *(case(kind, *layout) for kind in ("ordinary", "high and low", "stale")),
             in_bf16(case("bf16", *layout)),
         ],
         [case("ordinary", [[7, 2], [0, 5]], [140, 20])],
-        mistakes,
-        probe=_first_wrong_sequence,
+        paged_model.MISTAKES,
+        probe=paged_model.probe_paged,
         traps={"stale": "stale_values", "bf16": "rounded"},
     )
     q, k, v = long_sum(8, 16, 128, 128).arrays
@@ -306,24 +262,6 @@ def check_paged_attention(fn: Function) -> str:
     return check_kernel(
         fn, rubric, Target(arrays, (), 8e-4, advice), may_skip=True, long_sum=totals
     )
-
-
-def _first_wrong_sequence(answer: Answer, model: Function, case: Case) -> Diagnosis | None:
-    """With equal scores, and values that mark their page, the output is each page's share."""
-    q, _, v, _, fills = case.arrays
-    marks = np.broadcast_to(np.eye(len(v), v.shape[2], dtype=v.dtype)[:, None], v.shape)
-    _, (got,), (expected,) = outcome_of(
-        answer, model, case.with_array(0, 0 * q).with_array(2, marks)
-    )
-    for b, (yours, right) in enumerate(zip(got[:, 0], expected[:, 0], strict=True)):
-        if np.isfinite(yours).all() and not np.allclose(yours, right, atol=1e-4):
-            shares = (
-                {int(page): f"{x[page]:.1%}" for page in np.flatnonzero(x)} for x in (yours, right)
-            )
-            is_same_pages = np.array_equal(yours > 0, right > 0)
-            mistake = "page_masked_wrongly" if is_same_pages else "wrong_pages"
-            return Diagnosis(mistake, b=b, fill=fills[b], got=next(shares), wanted=next(shares))
-    return None
 
 
 @lesson.exercise(
@@ -396,7 +334,7 @@ def check_anchored_attention(fn: Function) -> str:
 
     # A window of 130 needs one score of its furthest tile, and 129 anchors one key of their last.
     rubric = Rubric(
-        anchored,
+        anchored_model.anchored,
         [
             case("ordinary", 5, [3, 130, 300], 4, 2.0),
             case("ordinary", 5, [258, 1, 9999], 129, 3.0),
@@ -405,8 +343,8 @@ def check_anchored_attention(fn: Function) -> str:
             in_bf16(dataclasses.replace(large, kind="bf16")),
         ],
         [case("ordinary", 4, [200, 7, 64], 9, 1.5)],
-        MISTAKES,
-        probe=probe_anchored,
+        anchored_model.MISTAKES,
+        probe=anchored_model.probe_anchored,
         has_empty_rows=True,
         if_unstable="fixed_number",
         traps={"bf16": "scores_rounded"},
@@ -421,5 +359,5 @@ def check_anchored_attention(fn: Function) -> str:
     )
     target = Target(arrays, (4, 50.0, 1024), 9.5e-3, advice)
     remark = check_kernel(fn, rubric, target, frozenset({"tanh"}), may_skip=True, long_sum=totals)
-    check_a_long_window(fn)
+    anchored_model.check_a_long_window(fn)
     return remark

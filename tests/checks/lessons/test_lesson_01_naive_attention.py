@@ -1,7 +1,7 @@
 import pytest
 
 import flashlib
-from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tests.checks.verdicts import each_wrong_answer, failure_of
 from tools import answers
 
 NAIVE_BODY = "s = q @ k.T / math.sqrt(q.shape[1])"
@@ -80,11 +80,6 @@ WRONG = {
 def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
     failure = failure_of(name, answers.edited(name, *changes))
     assert set(failure.mistakes) == mistakes, failure
-
-
-def test_the_bugs_given_in_attention_layer_are_named():
-    failure = failure_of("attention_layer", starter("attention_layer"))
-    assert failure.mistakes == ("split_on_tokens", "values_summed")
 
 
 @pytest.mark.parametrize(

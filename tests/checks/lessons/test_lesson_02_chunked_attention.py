@@ -1,4 +1,4 @@
-from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tests.checks.verdicts import each_wrong_answer, failure_of
 from tools import answers
 
 SOFTMAX = "jax.nn.softmax(scores(q_chunk, k)) @ v"
@@ -97,8 +97,3 @@ WRONG = {
 def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
     failure = failure_of(name, answers.edited(name, *changes))
     assert set(failure.mistakes) == mistakes, failure
-
-
-def test_the_bugs_given_in_causal_chunks_are_named():
-    failure = failure_of("causal_chunks", starter("causal_chunks"))
-    assert failure.mistakes == ("mask_off_by_one", "mask_in_tile_coordinates")

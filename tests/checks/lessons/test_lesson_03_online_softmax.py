@@ -1,4 +1,4 @@
-from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tests.checks.verdicts import each_wrong_answer, failure_of
 from tools import answers
 
 WRONG = {
@@ -37,8 +37,3 @@ WRONG = {
 def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
     failure = failure_of(name, answers.edited(name, *changes))
     assert set(failure.mistakes) == mistakes, failure
-
-
-def test_the_bugs_given_in_streaming_attention_are_named():
-    failure = failure_of("streaming_attention", starter("streaming_attention"))
-    assert failure.mistakes == ("out_not_rescaled", "max_from_zero")

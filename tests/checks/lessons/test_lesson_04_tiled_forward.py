@@ -112,6 +112,13 @@ def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
         ),
         ("tiled_attention", ["lax.map(sweep, q_tiles)", "jax.vmap(sweep)(q_tiles)"]),
         ("windowed_tiles", ["- window + 1, 0)", "- window, 0)"]),
+        (
+            "windowed_tiles",
+            [
+                "return merge(state, summarise(s, tile(v, j)))",
+                "return lax.cond(jnp.isfinite(s + state.sum).any(), lambda: merge(state, summarise(s, tile(v, j))), lambda: state)",
+            ],
+        ),
     ],
 )
 def test_a_solution_reworded_passes(name, changes, capsys):

@@ -1,4 +1,4 @@
-from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tests.checks.verdicts import each_wrong_answer, failure_of
 from tools import answers
 
 GRADIENTS = "return dq, dk.reshape(k.shape), dv.reshape(v.shape)"
@@ -70,8 +70,3 @@ WRONG = {
 def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
     failure = failure_of(name, answers.edited(name, *changes))
     assert set(failure.mistakes) == mistakes, failure
-
-
-def test_the_bugs_given_in_causal_backward_are_named():
-    failure = failure_of("causal_backward", starter("causal_backward"))
-    assert failure.mistakes == ("backward_softmax_per_tile", "dk_overwritten")

@@ -1,7 +1,7 @@
 import pytest
 
 import flashlib
-from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tests.checks.verdicts import each_wrong_answer, failure_of
 from tools import answers
 
 WRONG = {
@@ -40,11 +40,6 @@ WRONG = {
 def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
     failure = failure_of(name, answers.edited(name, *changes))
     assert set(failure.mistakes) == mistakes, failure
-
-
-def test_the_bugs_given_in_median_time_are_named():
-    failure = failure_of("median_time", starter("median_time"))
-    assert failure.mistakes == ("no_waiting",)
 
 
 @pytest.mark.parametrize(

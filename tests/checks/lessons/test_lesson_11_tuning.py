@@ -1,4 +1,4 @@
-from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tests.checks.verdicts import each_wrong_answer, failure_of
 from tools import answers
 
 WRONG = {
@@ -22,8 +22,3 @@ WRONG = {
 def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
     failure = failure_of(name, answers.edited(name, *changes))
     assert set(failure.mistakes) == mistakes, failure
-
-
-def test_the_bugs_given_in_turned_attention_are_named():
-    failure = failure_of("turned_attention", starter("turned_attention"))
-    assert failure.mistakes == ("keep_unscaled", "lse_units")

@@ -5,7 +5,7 @@ from jax.experimental.pallas import tpu as pltpu
 import flashlib
 from flashlib.pallas_forward import pallas_forward
 from tests import reference
-from tests.checks.verdicts import each_wrong_answer, failure_of, starter
+from tests.checks.verdicts import each_wrong_answer, failure_of
 from tools import answers
 
 WRONG = {
@@ -66,11 +66,6 @@ WRONG = {
 def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
     failure = failure_of(name, answers.edited(name, *changes))
     assert set(failure.mistakes) == mistakes, failure
-
-
-def test_the_bugs_given_in_cached_step_are_named():
-    failure = failure_of("cached_step", starter("cached_step"))
-    assert failure.mistakes == ("own_token_unseen",)
 
 
 @pytest.mark.parametrize(

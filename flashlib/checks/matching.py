@@ -15,12 +15,12 @@ from flashlib.checks.verdict import Diagnosis
 
 # The numbers in an input, times the pairs of mistakes to try on it, that take a second or two.
 # On a large input only the head of a list is tried in pairs, so the commonest mistakes go first.
-PATIENCE = 10_000_000
+PAIR_BUDGET = 10_000_000
 
-Suspect = tuple[tuple[str, ...], dict[str, Any]]  # names, and the keywords that commit them all
+Candidate = tuple[tuple[str, ...], dict[str, Any]]  # names, and the keywords that commit them all
 
 
-def convicted(
+def matching_mistakes(
     answer: Answer, rubric: Rubric, failure: Outcome, others: Sequence[Outcome]
 ) -> Diagnosis | None:
     """The fewest mistakes that explain the failure, the other outcomes, and then fresh ones."""
@@ -31,19 +31,19 @@ def convicted(
 
     mistakes = rubric.mistakes
     is_trap = failure.case.kind != "ordinary"
-    paired = mistakes[: math.isqrt(2 * PATIENCE // failure.case.size)]
+    paired = mistakes[: math.isqrt(2 * PAIR_BUDGET // failure.case.size)]
     for names, keywords in combinations(paired, 1 if is_trap else 2, alone=mistakes):
         model = functools.partial(rubric.model, **keywords)
-        is_explained = commits(model, failure) and _is_defined_where_wrong(model, failure)
-        is_explained = is_explained and all(commits(model, outcome) for outcome in others)
-        if is_explained and all(commits(model, outcome) for outcome in fresh()):
+        is_explained = reproduces(model, failure) and _is_defined_where_wrong(model, failure)
+        is_explained = is_explained and all(reproduces(model, outcome) for outcome in others)
+        if is_explained and all(reproduces(model, outcome) for outcome in fresh()):
             return Diagnosis(*names)
     return None
 
 
 def combinations(
     mistakes: Sequence[Mistake], most: int, alone: Sequence[Mistake]
-) -> Iterator[Suspect]:
+) -> Iterator[Candidate]:
     """Each of `alone`, then up to `most` of `mistakes` that can be made together."""
     yield from (((name,), keywords) for name, keywords in alone)
     for count in range(2, most + 1):
@@ -53,7 +53,7 @@ def combinations(
                 yield tuple(dict.fromkeys(name for name, _ in group)), keywords
 
 
-def commits(model: Function, outcome: Outcome) -> bool:
+def reproduces(model: Function, outcome: Outcome) -> bool:
     try:
         mistaken = outcome.case.in_float64(model)
     except (ValueError, IndexError):  # the mistake is impossible with these shapes

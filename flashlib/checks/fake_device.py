@@ -20,7 +20,7 @@ SUMMARIES: dict[str, Callable[[list[float]], float]] = {
 }
 
 
-class PretendDevice:
+class FakeDevice:
     """Work is queued at once and takes its time later, on a clock that nothing else moves."""
 
     def __init__(self, repeats: int) -> None:
@@ -33,14 +33,14 @@ class PretendDevice:
         self.events += "t"
         return self.now
 
-    def call(self) -> "PretendDevice":
+    def call(self) -> "FakeDevice":
         number = len(self.taken)
         self.taken.append(self.durations[number % len(self.durations)] if number else COMPILE)
         self.busy_until = max(self.busy_until, self.now) + self.taken[-1]
         self.now, self.events = self.now + QUEUE, self.events + "c"
         return self
 
-    def block_until_ready(self) -> "PretendDevice":
+    def block_until_ready(self) -> "FakeDevice":
         self.events += "w" if self.busy_until > self.now else ""
         self.now = max(self.now, self.busy_until)
         return self
