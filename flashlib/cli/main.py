@@ -20,6 +20,7 @@ COMMANDS = {
     "doctor": doctor,
 }
 _FOR_A_PLAN = {
+    "bs4": "beautifulsoup4",
     "jinja2": "jinja2",
     "latex2mathml": "latex2mathml",
     "markdown_it": "markdown-it-py",

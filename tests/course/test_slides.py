@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 from flashlib.cli.main import main
 from flashlib.course import outline
 from flashlib.course.export import notebooks
-from flashlib.course.export.kit import deck, excerpts, slides
+from flashlib.course.export.kit import deck, excerpts, markup, slides
 from flashlib.course.export.kit.listings import listings
 from flashlib.course.plans import PLANS, Teach
 from tests.browser import CHROMIUM
@@ -49,9 +49,20 @@ def test_long_code_loses_its_types_and_claims_and_is_shared_out_whole():
     assert [*lines[0], *lines[1]] == ["def f(x, *rest, on=True):", *steps]
 
 
+def test_a_formula_keeps_its_thousands_together_and_a_function_apart():
+    shown = markup.MARKDOWN.render(r"$4{,}096 \ln x$")
+    assert "<mtext>,</mtext>" in shown
+    assert '<mo lspace="0.17em" rspace="0.17em">ln</mo>' in shown
+
+
+@pytest.fixture(scope="module")
+def course():
+    return notebooks.read_course(with_solutions=True)
+
+
 @pytest.mark.parametrize("name", PLANS)
-def test_no_prediction_picture_or_paragraph_of_a_taught_section_is_lost(name):
-    plan, course = PLANS[name], notebooks.read_course(with_solutions=True)
+def test_no_prediction_picture_or_paragraph_of_a_taught_section_is_lost(name, course):
+    plan = PLANS[name]
     made = [shown for _, shown in deck.slots(plan, course, with_solutions=True)][1:]
     for (*_, slot), shown in zip(plan.entries(), made, strict=True):
         if isinstance(slot, Teach):
@@ -91,25 +102,26 @@ def opened(tmp_path_factory):
     assert not troubles
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PLANS)
 def test_every_slide_fits_in_type_that_can_be_read(name, opened):
-    page = opened(f"{name}_slides.html")
-    faults = []
-    for number in range(1, page.locator("section").count() + 1):
-        slide = page.locator(f'section.shown[id="{number}"]')
-        size, words = slide.evaluate(
-            """slide => {
-                const body = slide.querySelector(".body").cloneNode(true);
-                for (const code of body.querySelectorAll("pre, code")) code.remove();
-                return [parseFloat(slide.querySelector(".room").style.fontSize), body.textContent];
-            }"""
-        )
-        if size < SMALLEST_TYPE or re.search(r"[$\\]|\*\*", words):
-            faults.append((number, size, words[:60]))
-        page.keyboard.press("ArrowRight")
-    assert not faults
+    shown = opened(f"{name}_slides.html").evaluate(
+        """() => [...document.querySelectorAll("section")].map(() => {
+            const slide = document.querySelector("section.shown");
+            const body = slide.querySelector(".body").cloneNode(true);
+            for (const code of body.querySelectorAll("pre, code")) code.remove();
+            const size = parseFloat(slide.querySelector(".room").style.fontSize);
+            dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight" }));
+            dispatchEvent(new HashChangeEvent("hashchange"));  // now, and not in a later task
+            return [Number(slide.id), size, body.textContent];
+        })"""
+    )
+    assert [number for number, *_ in shown] == list(range(1, len(shown) + 1))
+    assert not [(number, size) for number, size, _ in shown if size < SMALLEST_TYPE]
+    assert not [(number, words) for number, _, words in shown if re.search(r"[$\\]|\*\*", words)]
 
 
+@pytest.mark.slow
 def test_the_notes_follow_the_slides_in_a_window_that_the_class_does_not_see(opened):
     page = opened("half-day_slides.html")
     with page.expect_popup() as popup:
@@ -120,6 +132,7 @@ def test_the_notes_follow_the_slides_in_a_window_that_the_class_does_not_see(ope
     assert not page.get_by_text(deck.SET_UP_NOTES[0]).is_visible()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("paper", ["A4", "Letter"])
 def test_the_summary_prints_on_one_page(paper, opened):
     pdf = opened("half-day_summary.html").pdf(format=paper)

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import jinja2
-from latex2mathml.converter import convert
 from markdown_it import MarkdownIt
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-_THOUSANDS = re.compile(r"\d+(\{,\}\d+)+")  # whose commas would be spaced like a list's
+from flashlib.course import formulas
 
 
 def coloured(code: str, language: str = "python", _attributes: str = "") -> str:
@@ -22,9 +20,7 @@ def coloured(code: str, language: str = "python", _attributes: str = "") -> str:
 
 
 def _formula(tex: str, options: Mapping[str, Any]) -> str:
-    """As MathML, which a browser draws with no script to fetch."""
-    tex = _THOUSANDS.sub(r"\\text{\g<0>}", tex).replace("{,}", ",")
-    return convert(tex, display="block" if options["display_mode"] else "inline")
+    return str(formulas.mathml(tex, options["display_mode"]))
 
 
 MARKDOWN = (

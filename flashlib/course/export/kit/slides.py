@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import html
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nbformat import NotebookNode
 
-from flashlib.course import outline
+from flashlib.course import outline, outputs
 from flashlib.course.export.kit.listings import listings
 from flashlib.course.export.kit.markup import MARKDOWN
 
@@ -136,20 +135,11 @@ def _prose_passages(cell: NotebookNode) -> Iterator[Passage]:
 
 def _code_passages(cell: NotebookNode) -> Iterator[Passage]:
     """The code that draws a picture or a table is not itself worth a slide."""
-    if not any("image/png" in (d := o.get("data", {})) or "text/html" in d for o in cell.outputs):
+    if not any(outputs.is_picture(output) or outputs.is_table(output) for output in cell.outputs):
         yield from (Passage("code", share) for share in listings(cell.source))
-    yield from _output_passages(cell.outputs, STILL if outline.makes_a_widget(cell) else "")
-
-
-def _output_passages(outputs: Sequence[NotebookNode], under_a_picture: str) -> Iterator[Passage]:
-    for output in outputs:
-        data = output.get("data", {})
-        if "image/png" in data:
-            alt = html.escape(output.metadata["image/png"]["alt"])
-            source = f"data:image/png;base64,{data['image/png'].strip()}"
-            yield Passage("picture", f'<img alt="{alt}" src="{source}">{under_a_picture}')
-        elif "text/html" in data:
-            yield Passage("output", data["text/html"])
+    under_a_picture = STILL if outline.makes_a_widget(cell) else ""
+    for output in cell.outputs:
+        if outputs.is_picture(output):
+            yield Passage("picture", outputs.as_html(output) + under_a_picture)
         else:
-            text = output.get("text") or data.get("text/plain", "")
-            yield Passage("output", f'<pre class="printed">{html.escape(text.rstrip())}</pre>')
+            yield Passage("output", outputs.as_html(output))
