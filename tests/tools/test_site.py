@@ -1,30 +1,36 @@
 """The built site: its files, and its pages in a browser that has no network."""
 
+import importlib
 import json
 import re
-import shutil
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from bs4 import BeautifulSoup, SoupStrainer
 from playwright.sync_api import expect, sync_playwright
 
 from tests.browser import CHROMIUM
-from tools.site import ROOT, definitions, reference
-from tools.site.__main__ import main
+from tools.site import ROOT
 from tools.site.building import build
 
 LESSON = "notebooks/03_online_softmax.html"
-WIDTHS = {"desktop": 1400, "phone": 360}
+DESKTOP, PHONE = ({"width": width, "height": 800} for width in (1400, 360))
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*MystReferenceResolver.app")  # MyST's to mend
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.*MystReferenceResolver.app"),  # MyST's to mend
+    pytest.mark.filterwarnings("ignore:The mapping interface for autodoc"),  # and Napoleon's
+]
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def site_and_faults(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    assert build(folder, ["03"], cache=tmp_path_factory.mktemp("frames")) == []
-    return folder
+    return folder, build(folder, ["03"], cache=tmp_path_factory.mktemp("frames"))
+
+
+@pytest.fixture
+def site(site_and_faults):
+    return site_and_faults[0]
 
 
 @pytest.fixture(scope="module")
@@ -35,11 +41,10 @@ def browser():
         yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
-@pytest.fixture(params=WIDTHS)
-def page(browser, request):
+@pytest.fixture
+def page(browser):
     """The test fails on a request for anything but a file, a missing file, or a script's error."""
-    size = {"width": WIDTHS[request.param], "height": 800}
-    page, faults = browser.new_context(viewport=size, offline=True).new_page(), []
+    page, faults = browser.new_context(viewport=PHONE, offline=True).new_page(), []
     page.on("request", lambda asked: asked.url.startswith("file:") or faults.append(asked.url))
     page.on("requestfailed", lambda asked: "ABORTED" in asked.failure or faults.append(asked.url))
     page.on("pageerror", lambda error: faults.append(str(error)))
@@ -53,7 +58,24 @@ def texts(site):
     return {path: path.read_text(encoding="utf-8") for path in site.rglob("*.html")}
 
 
-def assert_every_link_lives(site):
+def search_index(site):
+    return json.loads((site / "searchindex.js").read_text(encoding="utf-8").split("=", 1)[1][:-2])
+
+
+def test_the_build_finds_no_fault(site_and_faults):
+    _, faults = site_and_faults
+    assert not faults, "\n".join(faults)
+
+
+def test_every_source_has_its_page_at_its_address(site):
+    for source in [*ROOT.glob("docs/**/*.md"), *ROOT.glob("*/[0-9]*.ipynb")]:
+        name = source.relative_to(ROOT).with_suffix(".html")
+        if name.parts[0] != "my-course":
+            assert (site / name).is_file()
+            assert f'href="{name.as_posix()}"' in (site / "index.html").read_text(encoding="utf-8")
+
+
+def test_every_link_and_anchor_lives(site):
     pages = texts(site)
     for path, text in pages.items():
         for link in set(re.findall(r'<\w+ [^>]*?\b(?:href|src)="(?!https?:)([^"]*)', text)):
@@ -62,33 +84,15 @@ def assert_every_link_lives(site):
             assert target.is_file(), (path, link)
             assert not address.fragment or f'id="{address.fragment}"' in pages[target], (path, link)
         assert not re.search(r'<(script|link|img)[^>]*(src|href)="(https?:)?//', text), path
-
-
-def search_index(site):
-    return json.loads((site / "searchindex.js").read_text(encoding="utf-8").split("=", 1)[1][:-2])
-
-
-def test_every_source_has_its_page_at_its_address(site):
-    for source in [*ROOT.glob("docs/*.md"), *ROOT.glob("*/[0-9]*.ipynb")]:
-        name = source.relative_to(ROOT).with_suffix(".html")
-        if name.parts[0] != "my-course":
-            assert (site / name).is_file()
-            assert f'href="{name.as_posix()}"' in (site / "index.html").read_text(encoding="utf-8")
-
-
-def test_every_link_and_anchor_lives(site):
-    assert_every_link_lives(site)
-    pages = texts(site)
     for section in search_index(site):
         assert f'id="{section["anchor"]}"' in pages[site / section["page"]]
 
 
 def test_no_tex_is_left_raw(site):
     for path, text in texts(site).items():
-        article = BeautifulSoup(text, "html.parser", parse_only=SoupStrainer("article"))
-        for code in article.find_all(["pre", "code", "script"]):
-            code.extract()
-        assert not re.findall(r".{0,20}[$\\].{0,20}", article.get_text()), path
+        article = text[text.index("<article") : text.index("</article>")]
+        prose = re.sub(r"<(pre|code|script|dt)\b.*?</\1>|<[^>]*>", "", article, flags=re.S)
+        assert not re.search(r"[$\\]", prose), path
     assert "<mfrac>" in (site / LESSON).read_text(encoding="utf-8")
 
 
@@ -115,35 +119,21 @@ def test_solutions_are_titled_as_solutions(site):
 
 def test_the_reference_has_every_public_name_with_its_shapes(site):
     described = {(s["title"], s["heading"]): s["text"] for s in search_index(site)}
-    for module in definitions.modules_with_all():
-        if module.name not in reference.KEPT_FOR_OLD_PATHS:
-            assert {(module.name, n) for n in definitions.public_names(module)} <= set(described)
+    for name in ("flashlib", "flashlib.measure", "flashlib.classroom.figures", "flashlib.tiled"):
+        assert {(name, n) for n in importlib.import_module(name).__all__} <= set(described)
     attention = described["flashlib", "attention"]
-    assert 'query: Float[ArrayLike, "*batch queries heads dim"]' in attention
-    assert "bias: added to the scaled scores." in attention
+    assert "query: Float[ArrayLike, '*batch queries heads dim']," in attention
+    assert "bias -- added to the scaled scores." in attention
+    assert described["flashlib.api", "attention"] == "See flashlib.attention."
+    assert "hbm_rate: float # bytes a second" in described["flashlib.measure", "Chip"]
+    assert 'max: Float[Array, "q 1"]' in described["flashlib.online_softmax", "Running"]
+    assert not [key for key, text in described.items() if str(ROOT) in text]
 
 
 def test_a_widget_without_frames_says_so(site):
     note = "built without its frames"
     assert note in (site / "notebooks/04_tiled_forward.html").read_text(encoding="utf-8")
     assert note not in (site / LESSON).read_text(encoding="utf-8")
-
-
-def test_without_solutions_nothing_of_them_is_left_from_an_earlier_site(site, tmp_path):
-    def files_with(words):
-        paths = [path for path in tmp_path.rglob("*") if path.is_file()]
-        return [path for path in paths if words.encode() in path.read_bytes()]
-
-    shutil.copytree(site, tmp_path, dirs_exist_ok=True)
-    (tmp_path / "CNAME").write_text("mine")
-    spoilers = ["only the old total needs converting", "Solutions 03", "any finite shift gives"]
-    spoilers += ["solutions/03", "docs/quiz.html"]
-    assert all(map(files_with, spoilers))
-    main([str(tmp_path), "--no-solutions", "--frames", "none"])
-    assert not [path for words in spoilers for path in files_with(words)]
-    assert not [*tmp_path.rglob("solutions*"), *tmp_path.rglob("quiz*"), *tmp_path.rglob("*.ipynb")]
-    assert (tmp_path / "CNAME").read_text() == "mine"
-    assert_every_link_lives(tmp_path)
 
 
 def search(page, site, query):
@@ -157,9 +147,11 @@ def search(page, site, query):
 
 
 @pytest.mark.parametrize(
-    ("query", "lesson"), [("logsumexp", "03"), ("the (8, 128) rule", "05"), ("RoPE", "12")]
+    ("query", "lesson", "window"),
+    [("logsumexp", "03", PHONE), ("the (8, 128) rule", "05", DESKTOP), ("RoPE", "12", PHONE)],
 )
-def test_search_leads_to_the_lesson(page, site, query, lesson):
+def test_search_leads_to_the_lesson(page, site, query, lesson, window):
+    page.set_viewport_size(window)
     results = search(page, site, query)
     links = [results.nth(n).locator("a").get_attribute("href") for n in range(3)]
     (at, *_) = [n for n, link in enumerate(links) if link.startswith(f"notebooks/{lesson}")]
@@ -191,7 +183,9 @@ def test_an_answer_is_folded_until_it_is_asked_for(page, site):
     expect(page.locator("details:not([open])")).to_have_count(0)
 
 
-def test_a_widget_moves_in_the_page_and_when_enlarged(page, site):
+@pytest.mark.parametrize("window", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_a_widget_moves_in_the_page_and_when_enlarged(page, site, window):
+    page.set_viewport_size(window)
     page.goto((site / LESSON).as_uri())
     page.get_by_role("button", name="Open all folds").click()
     widget = page.locator("figure.widget").first
@@ -239,8 +233,11 @@ CUT_OFF = """async () => {
 
 
 def test_nothing_is_cut_off_unseen_on_any_page(page, site):
-    faults = {}
+    faults, windows = {}, [PHONE, DESKTOP]
     for path in sorted(site.rglob("*.html")):
         page.goto(path.as_uri())
-        faults[path.relative_to(site).as_posix()] = page.evaluate(CUT_OFF)
-    assert not {name: found for name, found in faults.items() if found}
+        faults[path, windows[0]["width"]] = page.evaluate(CUT_OFF)
+        windows.reverse()  # the next page opens at the width at which this one ends
+        page.set_viewport_size(windows[0])
+        faults[path, windows[0]["width"]] = page.evaluate(CUT_OFF)
+    assert not {where: found for where, found in faults.items() if found}

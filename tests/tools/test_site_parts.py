@@ -10,7 +10,7 @@ from PIL import Image
 
 from flashlib.classroom.figures import Picture
 from flashlib.classroom.widgets import Explorer
-from tools.site import destination, formulas, frames, links, notebook_page, posing
+from tools.site import destination, frames, line_breaks, links, notebook_page, staging, widgets
 from tools.site.__main__ import main
 from tools.site.outputs import Outputs
 
@@ -59,14 +59,14 @@ def test_each_box_shows_its_verdict_and_folds_its_evidence():
 
 
 def test_a_formula_is_cut_only_outside_its_brackets():
-    assert formulas.displayed(r"a = (b + c)^2 + d, \qquad e = -f").count("<math") == 5
-    assert formulas.inline("a = b + c").count("<math") == 1
+    assert line_breaks.displayed(r"a = (b + c)^2 + d, \qquad e = -f").count("<math") == 5
+    assert line_breaks.inline("a = b + c").count("<math") == 1
 
 
 def test_links_in_code_are_left_alone():
-    text = "`f[0](README.md)` [a](../exercises) [b](../NOTICE) [c](quiz.md)"
+    text = "`f[0](README.md)` [a](../exercises) [b](../NOTICE) [c](quiz.md) [d](../tests)"
     relinked, files = links.relinked(text, "docs/a.md", with_solutions=False)
-    assert relinked == "`f[0](README.md)` [a](../exercises/index.md) [b](../files/NOTICE.md) c"
+    assert relinked == "`f[0](README.md)` [a](../exercises/index.md) [b](../files/NOTICE.md) c d"
     assert files == {"NOTICE"}
 
 
@@ -79,7 +79,7 @@ def test_a_long_slider_is_capped_follows_its_menu_and_is_put_back(tmp_path):
         lambda kernel, step: Picture(png.getvalue(), f"{kernel} {step}"),
         {"kernel": menu, "step": slider},
     )
-    widget = posing.posed(explorer, tmp_path)
+    widget = widgets.draw_frames(explorer, tmp_path)
     alts = [frame["alt"] for frame in widget["frames"]]
     assert alts[:32] == [f"long {step}" for step in range(32)]
     assert alts[48:] == ["long 999", "short 0", "short 1", "short 2"]
@@ -107,7 +107,7 @@ def test_frames_of_a_stand_in_for_the_model_are_not_shown(tmp_path):
     drawn = frames.Frames(tmp_path, lacks_model=True)
     assert drawn.widget(0, 0, "Gaussian heads")
     assert not drawn.widget(0, 0, "DistilGPT2's heads")
-    assert "DistilGPT2" in drawn.excuse
+    assert "DistilGPT2" in drawn.why_a_still
 
 
 @pytest.mark.parametrize("name", ["", "index.html"])
@@ -118,18 +118,35 @@ def test_a_folder_of_other_things_or_a_file_is_left_alone(tmp_path, name):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
-def test_an_older_kind_of_site_is_replaced_with_its_solutions(tmp_path):
-    site, fresh = tmp_path / "site", tmp_path / "fresh"
-    older = ["flashlib-course.css", "solutions/01.html", "benchmarks/equivalent_mutants.toml"]
-    for path in [*(site / name for name in older), site / "notes.txt", fresh / "index.html"]:
+def test_an_earlier_site_is_deleted_and_nothing_else(tmp_path):
+    site, earlier, fresh = (tmp_path / name for name in ("site", "earlier", "fresh"))
+    for path in (earlier / "solutions/01.html", earlier / "docs/quiz.html", fresh / "index.html"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("text")
+    destination.replace(site, earlier)
+    (site / "docs/notes.txt").write_text("mine")
+    with (site / destination.MANIFEST).open("a") as manifest:
+        manifest.write("../fresh/index.html\n")
     destination.replace(site, fresh)
-    assert {path.name for path in site.iterdir()} == {
-        "index.html",
-        "notes.txt",
-        destination.MANIFEST,
-    }
+    left = {path.relative_to(site).as_posix() for path in site.rglob("*")}
+    assert left == {"index.html", "docs", "docs/notes.txt", destination.MANIFEST}
+
+
+@pytest.mark.parametrize("with_solutions", [True, False])
+def test_the_solutions_and_the_quiz_leave_no_word_or_link_behind(tmp_path, with_solutions):
+    staging.stage(tmp_path / "sources", tmp_path / "pages", {}, with_solutions)
+    paths = [path for path in (tmp_path / "sources").rglob("*") if path.suffix in (".md", ".rst")]
+    texts = "\n".join(path.read_text(encoding="utf-8") for path in paths)
+    spoilers = ["only the old total needs converting", "Solutions 03", "any finite shift gives"]
+    spoilers += [r"\]\([./]*solutions/(\d|index)", r"\n/solutions/", r"quiz\.md\)", r"\n/docs/quiz"]
+    assert [s for s in spoilers if re.search(s, texts)] == (spoilers if with_solutions else [])
+    assert any([*tmp_path.rglob("solutions*"), *tmp_path.rglob("quiz*")]) == with_solutions
+
+
+def test_the_options_reach_the_build_and_its_faults_fail_the_command(tmp_path, monkeypatch):
+    monkeypatch.setattr("tools.site.__main__.build", lambda _, *args, **kw: [f"{args} {kw}"])
+    with pytest.raises(SystemExit, match=r"faults:\n.*\['03', '05'\].*'with_solutions': False"):
+        main([str(tmp_path), "--no-solutions", "--frames", "3,05"])
 
 
 def test_an_unknown_lesson_is_refused(tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""The steps of a build: frames, MyST pages, Sphinx, the search index, and the move into place."""
+"""The steps of a build: frames, MyST pages, Sphinx, and the move into place."""
 
 import io
 import tempfile
@@ -11,31 +11,30 @@ from sphinx.application import Sphinx
 from sphinx.util.console import strip_escape_sequences
 from sphinx.util.docutils import docutils_namespace, patch_docutils
 
-from tools.site import ROOT, contents, destination, frames, search_index, staging
+from tools.site import ROOT, contents, destination, frames, staging
 
 HERE = Path(__file__).parent
 
 
 def build(
-    site: Path, moving: Collection[str], with_solutions: bool = True, cache: Path = frames.CACHE
+    site: Path, animated: Collection[str], with_solutions: bool = True, cache: Path = frames.CACHE
 ) -> list[str]:
-    """`moving` has the numbers of the lessons whose widgets move. Returns the site's faults."""
-    destination.insist_on_room(site)
-    drawn, problems = _draw(moving, cache)
+    """`animated` has the numbers of the lessons whose widgets move. Returns the site's faults."""
+    destination.check_replaceable(site)
+    drawn, problems = _draw(animated, cache)
     print("Writing the pages.", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         sources, pages = Path(scratch, "sources"), Path(scratch, "pages")
         staging.stage(sources, pages, drawn, with_solutions)
         problems += _run_sphinx(sources, pages, Path(scratch, "doctrees"))
-        search_index.write(pages)
         destination.replace(site, pages)
     return problems
 
 
-def _draw(moving: Collection[str], cache: Path) -> tuple[dict[str, frames.Frames], list[str]]:
+def _draw(animated: Collection[str], cache: Path) -> tuple[dict[str, frames.Frames], list[str]]:
     drawn, problems = {}, []
     for source in contents.notebooks("notebooks"):
-        if contents.number(source) not in moving:
+        if contents.number(source) not in animated:
             continue
         name = Path(source).stem
         try:

@@ -3,13 +3,13 @@
 import re
 from pathlib import PurePosixPath
 
+from flashlib.course.contents import PAGES
 from tools.site import ROOT
 
 HOME = "README.md"
 CHANGES = "CHANGELOG.md"
 API = "api/index.md"
 PARTS = {"00": "Part I: build it", "09": "Part II: use it"}  # by their first lessons
-TO_LOOK_UP = ("docs/summary.md", "docs/glossary.md")
 # The mutants are lines of the solutions, and the quiz has its key.
 SPOILERS = ("solutions", "docs/quiz.md", "benchmarks/equivalent_mutants.toml")
 
@@ -18,9 +18,9 @@ def is_spoiler(source: str) -> bool:
     return any(PurePosixPath(source).is_relative_to(name) for name in SPOILERS)
 
 
-def page(source: str) -> str:
-    """Its address, without the suffix."""
-    return re.sub(r"\.(ipynb|md)$", "", source.replace(HOME, "index.md"))
+def staged(source: str) -> str:
+    """The file that Sphinx reads for it."""
+    return re.sub(r"\.ipynb$", ".md", source.replace(HOME, "index.md"))
 
 
 def number(source: str) -> str:
@@ -47,8 +47,9 @@ def parts() -> dict[str, list[str]]:
 def manual() -> list[str]:
     """In the order of the README's table of them, then any that it leaves out, then the changes."""
     readme = (ROOT / HOME).read_text(encoding="utf-8")
-    listed = re.findall(r"^\| \[[^\]]+\]\((docs/[^)#]+)\)", readme, flags=re.M)
-    found = sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))
+    listed = re.findall(r"^\| \[[^\]]+\]\(([^)#]+\.md)", readme, flags=re.M)
+    paths = sorted([*ROOT.glob("docs/**/*.md"), *ROOT.glob("flashlib/*.md")])
+    found = [path.relative_to(ROOT).as_posix() for path in paths]
     in_order = dict.fromkeys([*listed, *found])
-    pages = [source for source in in_order if source in found and source not in TO_LOOK_UP]
+    pages = [source for source in in_order if source in found and source not in PAGES]
     return [*pages, CHANGES]

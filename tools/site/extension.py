@@ -1,4 +1,4 @@
-"""What the site changes in Sphinx: formulas, anchors, and the way from page to page."""
+"""What the site changes in Sphinx: formulas, and the way from page to page."""
 
 import re
 from typing import Any
@@ -6,18 +6,18 @@ from typing import Any
 from docutils import nodes
 from sphinx.application import Sphinx
 
-from tools.site import formulas
+from tools.site import line_breaks
 
 
 def _inline(writer: Any, node: nodes.math) -> None:
     writer.body.append(
-        formulas.inline(node.astext(), node.get("before", ""), node.get("after", ""))
+        line_breaks.inline(node.astext(), node.get("before", ""), node.get("after", ""))
     )
     raise nodes.SkipNode
 
 
 def _displayed(writer: Any, node: nodes.math_block) -> None:
-    writer.body.append(formulas.displayed(node.astext()))
+    writer.body.append(line_breaks.displayed(node.astext()))
     raise nodes.SkipNode
 
 
@@ -31,17 +31,6 @@ def _glue_punctuation(_app: Sphinx, doctree: nodes.document, _page: str) -> None
             if isinstance(text, nodes.Text) and (glued := re.search(pattern, text.astext())):
                 formula[side] = glued[0]
                 siblings[beside] = nodes.Text(re.sub(pattern, "", text.astext()))
-
-
-def _add_githubs_anchors(_app: Sphinx, doctree: nodes.document) -> None:
-    """Docutils drops the number from "1. Count the tiles", and links written for GitHub have it."""
-    for section in doctree.findall(nodes.section):
-        if (slug := section.get("slug")) and slug not in doctree.ids:
-            section["ids"].append(slug)
-
-
-def _drop_sphinxs_index(app: Sphinx) -> None:
-    app.builder.search = False  # type: ignore[attr-defined]
 
 
 def _step_over_solutions(
@@ -60,7 +49,5 @@ def _step_over_solutions(
 
 def setup(app: Sphinx) -> None:
     app.add_html_math_renderer("mathml", (_inline, None), (_displayed, None))
-    app.connect("builder-inited", _drop_sphinxs_index)
-    app.connect("doctree-read", _add_githubs_anchors)
     app.connect("doctree-resolved", _glue_punctuation)
     app.connect("html-page-context", _step_over_solutions)

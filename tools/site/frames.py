@@ -17,13 +17,14 @@ from tqdm import tqdm
 
 from flashlib.classroom.widgets import WIDGET
 from flashlib.course import outline
+from flashlib.course.outputs import is_picture
 from tools.site import ROOT
 
 CACHE = ROOT / ".site-frames"
 NOT_DRAWN = "This copy of the site was built without its frames."
 NO_MODEL = "Its frames need DistilGPT2, which could not be downloaded when the site was built."
 # No picture depends on these. The record's index changes whenever any lesson is stored.
-_NOT_IN_THE_KEY = re.compile(r"^(cli|checks)/|__pycache__|sources\.json$")
+_NOT_IN_THE_KEY = re.compile(r"^(cli|course|checks)/|__pycache__|sources\.json$|\.md$")
 
 
 class Frames(NamedTuple):
@@ -42,50 +43,42 @@ class Frames(NamedTuple):
         return None if is_other else widget
 
     @property
-    def excuse(self) -> str:
+    def why_a_still(self) -> str:
         return NO_MODEL if self.lacks_model else NOT_DRAWN
-
-
-def shows_a_widget(cell: NotebookNode) -> bool:
-    return outline.makes_a_widget(cell) and any(map(is_picture, cell.outputs))
-
-
-def is_picture(output: NotebookNode) -> bool:
-    return "image/png" in output.get("data", {})
 
 
 def frames_of(name: str, notebook: NotebookNode, cache: Path) -> Frames:
     """From the cache, or drawn now. Raises nbclient's CellExecutionError if the lesson fails."""
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    while cells and not shows_a_widget(cells[-1]):
+    while cells and not _shows_a_widget(cells[-1]):
         cells.pop()
     if not cells:
         return Frames()
     home = cache / name
-    code = _key(cells)
-    if not (home / _folder_name(code, cells)).is_dir():
+    if not (home / _key(cells)).is_dir():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             (fresh := Path(scratch, "frames").resolve()).mkdir()
             _draw(name, cells, fresh)
             shutil.rmtree(home, ignore_errors=True)
             home.mkdir()
-            fresh.rename(home / _folder_name(code, cells))  # the run may have fetched the model
-    return Frames(home / _folder_name(code, cells), _lacks_model(cells))
+            fresh.rename(home / _key(cells))  # a new key, if the run fetched the model
+    return Frames(home / _key(cells), _lacks_model(cells))
+
+
+def _shows_a_widget(cell: NotebookNode) -> bool:
+    return outline.makes_a_widget(cell) and any(map(is_picture, cell.outputs))
 
 
 def _key(cells: list[NotebookNode]) -> str:
     versions = [metadata.version(name) for name in ("jax", "matplotlib")]
-    digest = hashlib.sha256(json.dumps([versions, [cell.source for cell in cells]]).encode())
-    digest.update(Path(__file__).with_name("posing.py").read_bytes())
+    inputs = [versions, [cell.source for cell in cells], _lacks_model(cells)]
+    digest = hashlib.sha256(json.dumps(inputs).encode())
+    digest.update(Path(__file__).with_name("widgets.py").read_bytes())
     for path in sorted((package := ROOT / "flashlib").rglob("*")):
         if path.is_file() and not _NOT_IN_THE_KEY.search(path.relative_to(package).as_posix()):
             digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
-
-
-def _folder_name(key: str, cells: list[NotebookNode]) -> str:
-    return f"{key}-no-model" if _lacks_model(cells) else key
 
 
 def _lacks_model(cells: list[NotebookNode]) -> bool:
@@ -114,5 +107,5 @@ def _draw(name: str, cells: list[NotebookNode], folder: Path) -> None:
             for output in run(cell.source):
                 if view := output.get("data", {}).get(WIDGET):
                     path = str(folder / f"{number}-{pictures}.json")
-                    run(f"import tools.site.posing as _p; _p.save({view['model_id']!r}, {path!r})")
+                    run(f"import tools.site.widgets as _w; _w.save({view['model_id']!r}, {path!r})")
                 pictures += is_picture(output)

@@ -33,10 +33,12 @@ def relinked(text: str, source: str, with_solutions: bool) -> tuple[str, set[str
             return link["text"]
         if name in FOLDERS:
             target = f"{name}/index.md"
-        elif name == contents.HOME or name.endswith(".ipynb"):
-            target = f"{contents.page(name)}.md"
-        elif name.endswith(".md") or name.startswith("..") or not (ROOT / name).is_file():
+        elif name.endswith((".md", ".ipynb")):
+            target = contents.staged(name)
+        elif name.startswith("..") or not (ROOT / name).exists():
             return link[0]  # Sphinx reports it, if it leads nowhere
+        elif (ROOT / name).is_dir():
+            return link["text"]
         else:
             files.add(name)
             target = name if name.endswith(PICTURES) else shown_at(name)

@@ -8,7 +8,7 @@ from nbformat import NotebookNode
 
 from flashlib.course import outline
 from flashlib.course.export import first_cell
-from tools.site.markup import fenced, joined, raw
+from tools.site.myst import fenced, joined, raw
 from tools.site.outputs import Outputs
 
 ANSWER = '<details class="fold answer"><summary>Show what happens</summary>'

@@ -1,55 +1,58 @@
-"""The text of each section of the built pages, which static/search.js looks through.
+"""The text of each section of the pages, which static/search.js looks through.
 
-Sphinx's own search leads only to a page, and from file:// it cannot quote a line of it.
+Sphinx's own search leads only to a page, ignores numbers, and from file:// cannot quote a line.
 """
 
 import json
+import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from bs4 import BeautifulSoup, SoupStrainer, Tag
+from bs4 import BeautifulSoup, Tag
+from sphinx.application import Sphinx
 
-from tools.site.formulas import RELATIONS, SIGNS
+from flashlib.course.formulas import RELATIONS, SIGNS
 
 # How far a match counts, by its page's folder. A reader most often wants the lesson.
-WEIGHTS = {"notebooks": 1.0, "docs": 0.7, ".": 0.6, "api": 0.5, "exercises": 0.5, "solutions": 0.3}
+WEIGHTS = {"notebooks": 1.0, "docs": 0.7, "api": 0.5, "exercises": 0.5, "solutions": 0.3}
+OTHER_WEIGHT = 0.6
+_NOT_INDEXED = re.compile(r"search$|files/|(api|notebooks|exercises|solutions)/index$")
 _NOT_TEXT = "script, .headerlink, figcaption, .fold > summary"
-_BLOCKS = "p, li, td, th, pre, div, summary"
+_BLOCKS = ["p", "li", "td", "th", "dt", "dd", "pre", "div", "summary"]
 _BETWEEN = {"msup": "^", "msub": "_", "msubsup": "_", "munder": "_", "mfrac": "/"}
 
 
-def write(site: Path) -> None:
-    """As a script, since a page on file:// may not fetch."""
-    paths = [path.relative_to(site) for path in sorted(site.rglob("*.html"))]
-    sections = [
-        section | {"weight": WEIGHTS[path.parent.as_posix()]}
-        for path in paths
-        if path.parent.as_posix() in WEIGHTS and not _is_only_a_list(path)
-        for section in _sections(site, path)
-    ]
-    index = json.dumps(sections, ensure_ascii=False)
-    (site / "searchindex.js").write_text(f"const SECTIONS = {index};\n", encoding="utf-8")
+def setup(app: Sphinx) -> None:
+    sections: list[dict[str, Any]] = []
+
+    def add(_app: Sphinx, page: str, _template: str, context: dict[str, Any], _: object) -> None:
+        if not _NOT_INDEXED.match(page):
+            sections.extend(_sections(page, context["body"]))
+
+    def write(*_: object) -> None:
+        """As a script, since a page on file:// may not fetch."""
+        index = json.dumps(sections, ensure_ascii=False)
+        (app.outdir / "searchindex.js").write_text(f"const SECTIONS = {index};\n", encoding="utf-8")
+
+    app.connect("builder-inited", lambda _: setattr(app.builder, "search", False))
+    app.connect("html-page-context", add)
+    app.connect("build-finished", write)
 
 
-def _is_only_a_list(path: Path) -> bool:
-    return path.name == "search.html" or (path.name == "index.html" and len(path.parts) > 1)
-
-
-def _sections(site: Path, path: Path) -> Iterator[dict[str, Any]]:
-    text = (site / path).read_text(encoding="utf-8")
-    soup = BeautifulSoup(text, "html.parser", parse_only=SoupStrainer("article"))
-    article = soup.select("article")[0]
+def _sections(page: str, body: str) -> Iterator[dict[str, Any]]:
+    # Most tags are the spans that colour code, and parsing them would take most of the time.
+    article = BeautifulSoup(re.sub(r"</?span\b[^>]*>", "", body), "html.parser")
     _flatten(article)
-    title = _text(article.select("h1")[0])
-    for section in reversed(article.select("section")):  # inner ones first, and each only once
-        heading = section.extract().select("h1, h2, h3, h4, h5, h6")[0].extract()
+    title = _text(article.find_all("h1")[0])
+    for section in reversed(article.find_all("section")):  # inner ones first, and each only once
+        heading = section.extract().find_all(re.compile("^h[1-6]$"))[0].extract()
         yield {
-            "page": path.as_posix(),
+            "page": f"{page}.html",
+            "weight": WEIGHTS.get(page.partition("/")[0], OTHER_WEIGHT),
             "anchor": section["id"],
             "title": title,
             "heading": _text(heading),
-            "terms": [_text(term) for term in section.select("strong")],
+            "terms": [_text(term) for term in section.find_all("strong")],
             "text": _text(section),
         }
 
@@ -58,12 +61,12 @@ def _flatten(article: Tag) -> None:
     """Leave what reads well as a line of text."""
     for tag in article.select(_NOT_TEXT):
         tag.extract()
-    for tag in article.select(_BLOCKS):
+    for tag in article.find_all(_BLOCKS):
         tag.append(" ")
-    for tag in article.select(", ".join(_BETWEEN)):
+    for tag in article.find_all(list(_BETWEEN)):
         parts = tag.find_all(recursive=False)
         for part in parts if tag.name == "mfrac" else parts[1:2]:
-            if part.select("mo"):
+            if part.mo:
                 part.insert(0, "(")
                 part.append(")")
         parts[0].insert_after(_BETWEEN[tag.name])

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import nbformat
 
-from flashlib.course.contents import FOLDERS
+from flashlib.course.contents import FOLDERS, PAGES
 from tools.site import ROOT, contents, links, notebook_page, reference
 from tools.site.frames import Frames
-from tools.site.markup import fenced, joined, toctree
-from tools.site.outputs import Outputs
+from tools.site.myst import fenced, joined, toctree
+from tools.site.outputs import PICTURES, Outputs
 
 LISTS = {"notebooks": "All lessons", "exercises": "All exercises", "solutions": "All solutions"}
 LANGUAGES = {".py": "python", ".toml": "toml", ".yml": "yaml", ".json": "json"}
@@ -22,37 +22,36 @@ def stage(folder: Path, site: Path, drawn: Mapping[str, Frames], with_solutions:
     def kept(sources: list[str]) -> list[str]:
         return [source for source in sources if with_solutions or not contents.is_spoiler(source)]
 
+    (site / PICTURES).mkdir(parents=True)
     folders, manual = kept(list(FOLDERS)), kept(contents.manual())
     texts = reference.pages() | {f"{name}/index.md": _listing(name) for name in folders}
-    for source in [contents.HOME, *contents.TO_LOOK_UP, *manual]:
+    for source in [contents.HOME, *PAGES, *manual]:
         texts[source] = (ROOT / source).read_text(encoding="utf-8")
     for source in [source for name in folders for source in contents.notebooks(name)]:
-        outputs = Outputs(site, drawn.get(source, Frames()))
+        outputs = Outputs(site / PICTURES, drawn.get(source, Frames()))
         texts[source] = notebook_page.page(nbformat.read(ROOT / source, 4), outputs)
     for lesson in contents.notebooks("notebooks"):
-        below = map(contents.page, kept(contents.companions(lesson)))
+        below = map(contents.staged, kept(contents.companions(lesson)))
         texts[lesson] = joined([texts[lesson], toctree(below)])
     texts[contents.HOME] = joined([texts[contents.HOME], *_contents(folders, manual)])
     for source, text in texts.items():
         text, files = links.relinked(text, source, with_solutions)
-        _write(folder / f"{contents.page(source)}.md", text)
+        _write(folder / contents.staged(source), text)
         for name in files:
             _show(name, folder)
 
 
 def _contents(folders: list[str], manual: list[str]) -> Iterator[str]:
-    to_look_up = [*contents.TO_LOOK_UP, *(f"{name}/index.md" for name in folders), contents.API]
+    to_look_up = [*PAGES, *(f"{name}/index.md" for name in folders), contents.API]
     groups = contents.parts() | {"Reference": to_look_up, "Manual": manual}
     for caption, sources in groups.items():
-        yield toctree(map(contents.page, sources), caption)
+        yield toctree(map(contents.staged, sources), caption)
 
 
 def _listing(folder: str) -> str:
-    lines = [f"# {LISTS[folder]}", ""]
-    for source in contents.notebooks(folder):
-        title = nbformat.read(ROOT / source, 4).cells[0].source.splitlines()[0].removeprefix("# ")
-        lines.append(f"- [{title}]({Path(source).name})")
-    return "\n".join(lines)
+    """MyST gives a link that has no text its page's title."""
+    items = [f"- []({Path(source).name})" for source in contents.notebooks(folder)]
+    return "\n".join([f"# {LISTS[folder]}", "", *items])
 
 
 def _show(name: str, folder: Path) -> None:

@@ -1,4 +1,4 @@
-// Gives each widget its controls, which choose among the frames that posing.py drew.
+// Gives each widget its controls, which choose among the frames that widgets.py drew.
 
 for (const figure of document.querySelectorAll("figure.widget")) {
   const { controls, start, frames } = JSON.parse(figure.querySelector("script").textContent);

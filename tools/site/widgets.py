@@ -27,10 +27,10 @@ def save(model_id: str, description: str) -> None:
     explorer = ipywidgets.widget_serialization["from_json"](f"IPY_MODEL_{model_id}", None)
     if isinstance(explorer, Explorer):  # and not a progress bar
         path = Path(description)
-        path.write_text(json.dumps(posed(explorer, path.parent)), encoding="utf-8")
+        path.write_text(json.dumps(draw_frames(explorer, path.parent)), encoding="utf-8")
 
 
-def posed(explorer: Explorer, folder: Path) -> dict[str, Any]:
+def draw_frames(explorer: Explorer, folder: Path) -> dict[str, Any]:
     """Later cells read the widget, so it is left at the setting that it had."""
     controls = explorer.controls
     start = {name: control.value for name, control in controls.items()}
