@@ -6,12 +6,35 @@ import subprocess
 import sys
 from pathlib import Path
 
-from flashlib.course import contents, upgrading
+from flashlib.course import contents, upgrade
 from flashlib.host import stack
+
+HEADINGS = {
+    upgrade.Status.REFRESHED: "Brought up to date, since you had not changed them:",
+    upgrade.Status.CHANGED: (
+        "Left alone, since they may hold your work. You have had the newest version of each; "
+        "to get it again, rename yours and run this again:"
+    ),
+    upgrade.Status.BESIDE: (
+        "Some files may hold your work, so they are left alone, and the course's versions are "
+        "beside them. Work in either, or rename the new one to take the place of yours:"
+    ),
+}
+
+
+def add_copy_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "directory",
+        nargs="?",
+        type=Path,
+        default=Path("my-course"),
+        metavar="DIR",
+        help="where your copy lives (default: my-course)",
+    )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    contents.add_copy_argument(parser)
+    add_copy_argument(parser)
     add = parser.add_argument
     add("--copy-only", action="store_true", help="do not open it")
     add("--ip", default="127.0.0.1", help="the address to listen on (default: this machine only)")
@@ -21,7 +44,13 @@ def run(options: argparse.Namespace) -> int:
     """Copy the course, or update the files that you have not changed, and open it in JupyterLab."""
     if not options.copy_only and (reasons := stack.why_no_jax()):
         raise OSError(" ".join(reasons))
-    upgrading.update(contents.notebooks() | contents.pages(), options.directory)
+    statuses = upgrade.update(contents.notebooks() | contents.pages(), options.directory)
+    count = list(statuses.values()).count
+    written = count(upgrade.Status.WRITTEN) + count(upgrade.Status.BESIDE)
+    print(contents.tally(options.directory, written, count(upgrade.Status.CURRENT)))
+    for status, heading in HEADINGS.items():
+        if paths := [f"  {path}" for path in statuses if statuses[path] is status]:
+            print(heading, *paths, sep="\n")
     return 0 if options.copy_only else serve(options.directory, options.ip)
 
 

@@ -2,12 +2,12 @@
 
 import argparse
 
-from flashlib.course import contents
+from flashlib.cli.lab import add_copy_argument
 from flashlib.host import devices, system
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    contents.add_copy_argument(parser)
+    add_copy_argument(parser)
     parser.add_argument(
         "--timeout", type=float, default=300, metavar="S", help="for one cell (default: 300)"
     )
@@ -23,6 +23,12 @@ def run(options: argparse.Namespace) -> int:
             cure = f"on {service}, run each notebook of exercises, and its checks say what is left"
         raise FileNotFoundError(f"{folder} holds no notebooks; {cure}")
     with devices.leaving_the_chip_alone():
-        from flashlib.course.progress import tally
+        from flashlib.checks.catalogue import exercises
+        from flashlib.course.progress import outcomes
 
-        return tally.progress(folder, options.timeout)
+        print(f"Running the notebooks in {folder}; this may take a few minutes.", flush=True)
+        left, troubles = outcomes.what_is_left(folder, options.timeout)
+    for name, outcome in left.items():
+        print(f"{exercises()[name].lesson} {name}: {outcome}")
+    print(*troubles, f"{len(exercises()) - len(left)} passed, {len(left)} left", sep="\n")
+    return 1 if left else 0

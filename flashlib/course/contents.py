@@ -1,7 +1,7 @@
 """Where the course's notebooks are, and how they are handed out without harming anyone's work."""
 
-import argparse
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import flashlib
@@ -11,17 +11,6 @@ PACKAGE = Path(flashlib.__file__).parent
 FOLDERS = ("notebooks", "exercises", "solutions")
 PAGES = ("docs/summary.md", "docs/glossary.md")
 FIRST_LESSON = "notebooks/00_the_machine.ipynb"
-
-
-def add_copy_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "directory",
-        nargs="?",
-        type=Path,
-        default=Path("my-course"),
-        metavar="DIR",
-        help="where your copy lives (default: my-course)",
-    )
 
 
 def notebooks() -> dict[str, bytes]:
@@ -40,9 +29,18 @@ def text_of(name: str) -> str:
     return (_root() / name).read_text(encoding="utf-8")
 
 
+def lesson_range(text: str, known: Sequence[str]) -> list[str]:
+    """The numbers in a range such as 01-07, or none if it is no range of the known ones."""
+    if ends := re.fullmatch(r"(\d+)(?:[-–](\d+))?", text.strip()):
+        first, last = (f"{int(end):02}" for end in ends.groups(ends[1]))
+        if first in known and last in known:
+            return [number for number in known if first <= number <= last]
+    return []
+
+
 def _root() -> Path:
-    """A wheel has the course inside the package, and a clone beside it."""
-    for root in (PACKAGE / "course", PACKAGE.parent):
+    """A wheel has the course in this folder, and a clone beside the package."""
+    for root in (Path(__file__).parent, PACKAGE.parent):
         if (root / FIRST_LESSON).exists():
             return root
     raise FileNotFoundError(

@@ -6,8 +6,8 @@ import os
 
 import pytest
 
+from flashlib.cli.grade import report
 from flashlib.cli.main import main
-from flashlib.course.grade import marks
 from flashlib.course.grade.attempts import Mark
 from flashlib.course.grade.supervisor import MarkSheet
 from tests.course.grading import read_table
@@ -30,7 +30,7 @@ def grade(tmp_path, table, monkeypatch):
             meanwhile(path.name)
             return MarkSheet({name: Mark(verdicts[name]) for name in assigned})
 
-        monkeypatch.setattr(marks, "_mark_file", mark)
+        monkeypatch.setattr(report, "mark", mark)
         for name in names:
             (tmp_path / name).touch()
         paths = [str(tmp_path / name) for name in names]
@@ -122,6 +122,17 @@ def test_ctrl_c_keeps_the_old_rows_the_new_and_what_was_saved_meanwhile(grade, t
     assert [row[0] for row in rows[28:]] == ["a.ipynb", "on paper", "b.ipynb"]
 
 
+def test_ctrl_c_with_no_row_finished_leaves_the_table(grade, table, capsys):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    save(table, [HEADER, *CLASS])
+    before = table.read_bytes()
+    assert grade("a.ipynb", meanwhile=interrupt, add_tile="passed") == 130
+    assert "Nothing was written" in capsys.readouterr().out
+    assert table.read_bytes() == before
+
+
 def test_ctrl_c_in_the_middle_of_a_write_leaves_the_table(grade, table, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt
@@ -142,6 +153,7 @@ def test_a_name_stays_text_and_keeps_its_row_when_sheets_drops_the_quote(grade, 
     ("content", "words"),
     [
         (b"name,add_tile,passed", "holds something else"),
+        (b"file", "holds something else"),
         (b"file,passed", "holds something else"),
         ("file,add_tile\nzoë.ipynb,passed".encode("cp1252"), "CSV UTF-8"),
         ("file\tadd_tile".encode("utf-16"), "CSV UTF-8"),

@@ -23,9 +23,9 @@ def run(options: argparse.Namespace) -> int:
     _check_options(options)
     if options.load:
         with devices.leaving_the_chip_alone():
-            from flashlib.cli.compare import pooling
+            from flashlib.cli.compare import report
 
-            return pooling.pool(options.load, options.plot or Path("comparison.png"))
+            return report.pool(options.load, options.plot or Path("comparison.png"))
 
     devices.take_the_chip(options.as_typed)
     from flashlib.cli.compare import printing

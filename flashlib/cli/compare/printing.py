@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from flashlib import measure
 from flashlib.classroom.tables import comparison_table, terminal
-from flashlib.cli.compare import pooling
+from flashlib.cli.compare import report
 from flashlib.measure.chips import find_chip
 from flashlib.measure.comparison import checkpoint, results_file
-from flashlib.measure.comparison.comparing import sweep, with_one_source
-from flashlib.measure.comparison.versions import COMPARED
+from flashlib.measure.comparison.comparing import sweep
+from flashlib.measure.comparison.on_device import measure_versions
 from flashlib.measure.estimating import Source
-from flashlib.measure.waiting import counted
 
 MEASURED_KEY = "measured: the median of several calls on the attached device."
 KEY = """\
@@ -32,7 +30,11 @@ def print_comparison(
     file = checkpoint.Checkpoint(path, device.device_kind) if path and device else None
     try:
         if device:
-            rows = _measure_in_turn(workloads, chip, file, fresh=fresh, using=using)
+            rows = []
+            for workload in workloads:
+                table = measure_versions(workload, file, chip=chip, fresh=fresh, using=using)
+                console.print(comparison_table(table), "")
+                rows += table
         else:
             # In one call, so that a pass's times at all lengths have one source.
             rows = measure.compare(workloads, chip=chip, fresh=fresh, using=using)
@@ -45,7 +47,7 @@ def print_comparison(
             print(f"Interrupted. The {len(file.results.rows)} results so far are in {file.path}.")
         raise
     if results.values:
-        pooling.print_findings(rows, {"this run": results})
+        report.print_findings(rows, {"this run": results})
     if file:
         file.save(results)
         if file.error:
@@ -53,26 +55,6 @@ def print_comparison(
         print(f"Saved in {file.path}.")
     elif path:
         print(f"Saved in {results_file.write_results(results, path)}.")
-
-
-def _measure_in_turn(
-    workloads: Sequence[measure.Workload],
-    chip: str,
-    file: checkpoint.Checkpoint | None,
-    **how: Any,
-) -> list[measure.Row]:
-    """Each row is saved as it arrives, and each table is shown as soon as it is whole."""
-    rows = []
-    for workload in workloads:
-        table = []
-        for name in counted(COMPARED, f"measuring N = {workload.length:,}"):
-            table.append(measure.price_version(name, workload, chip=chip, **how))
-            if file:
-                file.add(table)
-        table = with_one_source(table)  # a GPU has only estimates of the kernels
-        terminal().print(comparison_table(table), "")
-        rows += table
-    return rows
 
 
 def _print_races_and_key(rows: Sequence[measure.Row]) -> None:

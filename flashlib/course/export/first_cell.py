@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import io
 import re
 import zipfile
@@ -65,6 +66,7 @@ def suited(cell: str, notebook: NotebookNode) -> str:
     return cell.removesuffix("()") + "(models=True)" if _IMPORTS_MODELS.search(code) else cell
 
 
+@functools.cache
 def embedded() -> str:
     return _EMBEDDED.format(archive=base64.b64encode(_archive()).decode())
 

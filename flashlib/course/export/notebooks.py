@@ -30,23 +30,21 @@ def export(
     directory: Path, repository: Repository | None, with_solutions: bool, lessons: str | None
 ) -> None:
     notebooks = read_course(with_solutions)
-    contents = (
-        {name: [name] for name in notebooks} if lessons is None else _joins(lessons, notebooks)
-    )
-    homes = {part: file for file, parts in contents.items() for part in parts}
+    files = {name: [name] for name in notebooks} if lessons is None else _joins(lessons, notebooks)
+    homes = {part: file for file, parts in files.items() for part in parts}
     for part in homes:
         relink(notebooks[part], part, homes, repository, with_solutions)
     if lessons is not None:
         notebooks = {
             file: workshop.joined({part: notebooks[part] for part in parts})
-            for file, parts in contents.items()
+            for file, parts in files.items()
         }
     write_out(notebooks, {}, directory, repository, with_solutions)
 
 
 def read_course(with_solutions: bool) -> dict[str, NotebookNode]:
     return {
-        name: nbformat.reads(content.decode(), as_version=4)
+        name: nbformat.v4.reads(content.decode())
         for name, content in contents.notebooks().items()
         if with_solutions or not name.startswith("solutions/")
     }
@@ -136,4 +134,4 @@ def _finished(notebook: NotebookNode, setup: str, is_folded: bool) -> bytes:
         if first_cell.TAG in cell.metadata.get("tags", []):
             cell.source = first_cell.suited(setup, notebook)
             cell.metadata.update(FOLDED if is_folded else {})
-    return f"{nbformat.writes(notebook)}\n".encode()
+    return f"{nbformat.v4.writes(notebook)}\n".encode()

@@ -1,6 +1,5 @@
 """Joins lessons and their exercises into one notebook, so that a class sets up once."""
 
-import re
 import textwrap
 from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
@@ -8,6 +7,7 @@ from pathlib import PurePosixPath
 import nbformat
 from nbformat import NotebookNode
 
+from flashlib.course import contents
 from flashlib.course.export import first_cell
 
 OPENING = """\
@@ -22,15 +22,13 @@ OPENING_OF_SOLUTIONS = "# FlashAttention on TPUs: the workshop's solutions\n\n"
 
 def lesson_range(text: str, notebooks: Mapping[str, NotebookNode]) -> list[str]:
     """The numbers of the lessons in a range such as 01-07."""
-    known = sorted({_number(name) for name in notebooks})
-    ends = re.fullmatch(r"(\d+)(?:[-–](\d+))?", text.strip())
-    first, last = (f"{int(end):02}" for end in ends.groups(ends[1])) if ends else ("", "")
-    if first not in known or last not in known or first > last:
+    known = sorted({PurePosixPath(name).name[:2] for name in notebooks})
+    if not (numbers := contents.lesson_range(text, known)):
         raise ValueError(
             f"--workshop is {text!r}; pass the first and the last lesson, such as 01-07, "
             f"from {known[0]} to {known[-1]}"
         )
-    return [number for number in known if first <= number <= last]
+    return numbers
 
 
 def parts(numbers: list[str], notebooks: Mapping[str, NotebookNode], *folders: str) -> list[str]:
@@ -64,7 +62,3 @@ def keep_going_past_checks(cells: Iterable[NotebookNode]) -> None:
     for cell in cells:
         if cell.cell_type == "code" and "flashlib.check(" in cell.source:
             cell.source = f"with flashlib.keep_going():\n{textwrap.indent(cell.source, '    ')}"
-
-
-def _number(name: str) -> str:
-    return PurePosixPath(name).name[:2]

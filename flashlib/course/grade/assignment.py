@@ -1,10 +1,10 @@
 """The exercises that everyone in a class is marked out of."""
 
 import difflib
-import re
 from collections.abc import Sequence
 
 from flashlib.checks.catalogue import exercises
+from flashlib.course.contents import lesson_range
 
 
 def assigned_exercises(lessons: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -21,10 +21,8 @@ def assigned_exercises(lessons: Sequence[str], names: Sequence[str]) -> list[str
 
 def _lesson_numbers(text: str) -> list[str]:
     known = sorted({exercise.lesson for exercise in exercises().values()})
-    if ends := re.fullmatch(r"(\d+)(?:[-–](\d+))?", text):
-        first, last = (f"{int(end):02}" for end in ends.groups(ends[1]))
-        if first in known and last in known and first <= last:
-            return [number for number in known if first <= number <= last]
+    if numbers := lesson_range(text, known):
+        return numbers
     raise ValueError(
         f"--lessons has {text!r}; pass lessons with exercises, from {known[0]} to {known[-1]}, "
         "as in 01 02 or 01-04"

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flashlib.checks.catalogue import exercises
+from flashlib.course import upgrade
 from flashlib.course.grade.submission import NotANotebook, read_cells
 
 # Made by tools, so that nobody would take one for a student's work.
 _LITTER = re.compile(
     r"\._.*|\.ipynb_checkpoints|\.virtual_documents|\.git\w*|__pycache__|__MACOSX"
-    r"|\.DS_Store|Thumbs\.db|desktop\.ini|\..*\.flashlib-receipt|\.flashlib-\w+\.part"
+    r"|\.DS_Store|Thumbs\.db|desktop\.ini|\..*\.flashlib-receipt|\.flashlib-(\w+\.part|receipt\.json)"
 )
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
@@ -88,6 +89,8 @@ def _why_not_marked(path: Path) -> str | None:
         return "it is an archive; unpack it"
     if suffix not in (".ipynb", ".py"):
         return "it is no .ipynb or .py file; if it is a notebook, pass it as a PATH"
+    if upgrade.is_untouched_side_copy(path):
+        return "`flashlib lab` put it beside the learner's own, and they have not changed it"
     if suffix == ".py" and not _may_hold_an_answer(path):
         return "it names no exercise, so it was not run"
     return None

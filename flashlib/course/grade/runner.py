@@ -5,6 +5,7 @@ this process and starts another, which skips that step.
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from flashlib.course.grade import watchdog
 from flashlib.course.grade.attempts import Mark
 from flashlib.course.grade.lesson_code import learners_work
 from flashlib.course.grade.magics import start_shell
-from flashlib.course.grade.replaying import EarlierRuns, NotebookRun
+from flashlib.course.grade.replay import EarlierRuns, NotebookRun
 from flashlib.course.grade.submission import SavedCell
 
 # What the exercises' first cells import, so that a deleted or moved one costs nothing.
@@ -49,5 +50,6 @@ def run_job(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    watchdog.post(job_folder := Path(sys.argv[1]))
+    watchdog.start(job_folder := Path(sys.argv[1]))
     run_job(job_folder)
+    os._exit(0)  # or Python would wait for the notebook's threads, and for JAX to shut down

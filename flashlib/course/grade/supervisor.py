@@ -15,7 +15,7 @@ import psutil
 
 from flashlib.course.grade import watchdog
 from flashlib.course.grade.attempts import Mark
-from flashlib.course.grade.submission import SavedCell
+from flashlib.course.grade.submission import NotANotebook, read_cells
 from flashlib.host import system
 
 MOST_RESTARTS = 8
@@ -25,8 +25,8 @@ POLL_SECONDS = 0.05
 
 @dataclasses.dataclass(frozen=True)
 class StepLimits:
-    seconds: float = 30  # for one statement, or one check
-    memory_mb: int = 4000
+    seconds: float  # for one statement, or one check
+    memory_mb: int
 
     def __post_init__(self) -> None:
         if not (self.seconds > 0 and self.memory_mb > 0):
@@ -43,7 +43,11 @@ class MarkSheet:
         return sum(mark.is_pass for mark in self.marks.values())
 
 
-def mark(cells: Sequence[SavedCell], assigned: Sequence[str], limits: StepLimits) -> MarkSheet:
+def mark(path: Path, assigned: Sequence[str], limits: StepLimits) -> MarkSheet:
+    try:
+        cells = read_cells(path)
+    except NotANotebook as error:
+        return MarkSheet(dict.fromkeys(assigned, Mark(f"failed: {error}")))
     stopped: dict[str, str] = {}
     by_step: dict[str, Mark] = {}
     marks: dict[str, Mark] = {}

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 
-def post(folder: Path) -> None:
+def start(folder: Path) -> None:
     """Start a watchdog over this process, and hand it the pipe that is our standard input."""
     subprocess.Popen([sys.executable, "-P", "-m", __name__, str(os.getpid()), str(folder)])
     with Path(os.devnull).open() as nothing:

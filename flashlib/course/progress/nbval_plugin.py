@@ -36,7 +36,7 @@ class Tally:
             kernel = item.parent.kernel
             _notice_death(kernel)
             call = f"watch_checks({str(self.log)!r})"
-            code = f"from flashlib.course.progress.witness import watch_checks; {call}"
+            code = f"from flashlib.course.progress.check_log import watch_checks; {call}"
             kernel.await_reply(kernel.execute_cell_input(code), timeout=_START_SECONDS)
 
     @pytest.hookimpl(wrapper=True)
@@ -56,13 +56,13 @@ class Tally:
             return
         if not (item.parent.kernel and item.parent.kernel.is_alive()):
             self.lost_kernels[item.path] = place
-        witnessed = self.take_log()
+        logged = self.take_log()
         for name in written:
             if outcomes.get(name) != "passed":
                 outcomes[name] = cause or "Its check did not run."
-        for name, outcome in witnessed.items():
+        for name, outcome in logged.items():
             outcomes[name] = outcome or cause or "Its check did not finish."
-        is_explained = any(outcomes[name] != "passed" for name in [*written, *witnessed])
+        is_explained = any(outcomes[name] != "passed" for name in [*written, *logged])
         if cause and not is_explained:
             self.troubles.append(f"{place}: {cause}")
 

@@ -1,6 +1,5 @@
 """`flashlib compare --load`: many results files as one report and one picture."""
 
-import collections
 import statistics
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from flashlib.classroom.figures.lengths import pooled
 from flashlib.classroom.tables import Table, terminal
 from flashlib.measure import Row
+from flashlib.measure.comparison.estimate_errors import relative_errors
 from flashlib.measure.comparison.results_file import Results, load_results, write_beside
 
 
@@ -48,16 +48,7 @@ def _sources(files: Mapping[str, Results]) -> Table:
 
 
 def errors_of_estimates(rows: Sequence[Row]) -> Table | str:
-    errors = collections.defaultdict(list)
-    for row in rows:
-        measured, estimate = row.reading.time, row.reading.estimate
-        if measured and estimate and estimate.time:
-            which = "with gradients" if row.workload.gradients else "forward"
-            source = "the trace" if estimate.time.is_traced else "the schedule"
-            kind = "a lower bound" if estimate.time.is_bound else source
-            group = row.reading.device, row.version, which, kind
-            errors[group].append(estimate.time.value / measured.value - 1)
-    if not errors:
+    if not (errors := relative_errors(rows)):
         return "No time here was measured on a v5e or a v6e, so the estimates cannot be judged."
     return Table(
         ["chip", "version", "pass", "estimated by", "runs", "median error", "range"],

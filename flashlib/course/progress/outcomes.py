@@ -1,4 +1,4 @@
-"""Runs the learner's exercises under nbval, and says what is left."""
+"""Runs the learner's exercises under nbval, and finds what is left."""
 
 import contextlib
 import io
@@ -15,15 +15,12 @@ from flashlib.checks.catalogue import exercises
 from flashlib.course.progress.nbval_plugin import Tally
 
 
-def progress(folder: Path, cell_seconds: float) -> int:
-    print(f"Running the notebooks in {folder}; this may take a few minutes.", flush=True)
+def what_is_left(folder: Path, cell_seconds: float) -> tuple[dict[str, str], list[str]]:
+    """Why each exercise that is left has not passed; and any troubles in other cells."""
     tally = _run_notebooks(folder, cell_seconds)
     outcomes = {name: _best(name, tally.by_notebook.values()) for name in exercises()}
     left = {name: outcome for name, outcome in outcomes.items() if outcome != "passed"}
-    for name, outcome in left.items():
-        print(f"{exercises()[name].lesson} {name}: {outcome}")
-    print(*tally.troubles, f"{len(outcomes) - len(left)} passed, {len(left)} left", sep="\n")
-    return int(bool(left))
+    return left, tally.troubles
 
 
 def _run_notebooks(folder: Path, cell_seconds: float) -> Tally:
@@ -52,7 +49,7 @@ def _run_notebooks(folder: Path, cell_seconds: float) -> Tally:
 
 
 def _best(name: str, notebooks: Iterable[Mapping[str, str]]) -> str:
-    """A spare copy of a notebook takes nothing away from the one that was worked in."""
+    """A side copy or a spare of a notebook takes nothing away from the one that was worked in."""
     outcomes = [notebook[name] for notebook in notebooks if name in notebook]
     if "passed" in outcomes:
         return "passed"

@@ -1,13 +1,12 @@
-"""Marks every submission, and reports to the terminal and to a CSV file."""
+"""Reports on each submission as it is marked, to the terminal and to a CSV file."""
 
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from flashlib.course.grade import spreadsheet, summaries
-from flashlib.course.grade.attempts import Mark
+from flashlib.cli.grade import summaries
+from flashlib.course.grade import spreadsheet
 from flashlib.course.grade.collecting import collect
-from flashlib.course.grade.submission import NotANotebook, read_cells
 from flashlib.course.grade.supervisor import MarkSheet, StepLimits, mark
 
 
@@ -27,7 +26,7 @@ def grade(
     sheets: dict[str, MarkSheet] = {}
     try:
         for path, name in handed_in.names.items():
-            sheet = _mark_file(path, assigned, limits)
+            sheet = mark(path, assigned, limits)
             if table:
                 kept = spreadsheet.add_marks(table, _printable(name), sheet)
                 sheet = dataclasses.replace(sheet, remarks=[*sheet.remarks, *kept])
@@ -41,13 +40,6 @@ def grade(
     finally:
         if sheets:
             print(f"\n{summaries.of_the_class(sheets)}")
-
-
-def _mark_file(path: Path, assigned: Sequence[str], limits: StepLimits) -> MarkSheet:
-    try:
-        return mark(read_cells(path), assigned, limits)
-    except NotANotebook as error:
-        return MarkSheet(dict.fromkeys(assigned, Mark(f"failed: {error}")))
 
 
 def _printable(name: str) -> str:

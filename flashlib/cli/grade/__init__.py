@@ -25,9 +25,10 @@ def run(options: argparse.Namespace) -> int:
     """Mark notebooks. This runs their code, and is no sandbox."""
     planned = [] if options.plan is None else plans.plan_named(options.plan).exercises
     with devices.leaving_the_chip_alone():
-        from flashlib.course.grade import assignment, marks, supervisor
+        from flashlib.cli.grade import report
+        from flashlib.course.grade import assignment, supervisor
 
         assigned = assignment.assigned_exercises(options.lessons, [*options.exercises, *planned])
         limits = supervisor.StepLimits(options.timeout, options.memory)
-        marks.grade(options.paths, assigned, options.csv, limits)
+        report.grade(options.paths, assigned, options.csv, limits)
     return 0

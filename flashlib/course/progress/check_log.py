@@ -19,7 +19,7 @@ def watch_checks(log: str) -> None:
         with Path(log).open("a", encoding="utf-8") as file:
             print(json.dumps([str(name), outcome]), file=file)
 
-    def witnessed(name: str, fn: Any) -> None:
+    def logged_check(name: str, fn: Any) -> None:
         is_new_version = getattr(fn, "__name__", "") == name and fn is not passed.get(name)
         if name in passed and not is_new_version:  # as in `grade`, this takes back no pass
             return check(name, fn)
@@ -34,4 +34,4 @@ def watch_checks(log: str) -> None:
         write(name, "passed")
 
     for module in (flashlib, flashlib.checks):
-        vars(module)["check"] = witnessed
+        vars(module)["check"] = logged_check
