@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 import re
 from pathlib import Path
@@ -14,7 +15,7 @@ from flashlib.measure.comparison.correctness import ValueCheck
 
 # Written by `flashlib compare --lengths 32768 --json`, as it was at commit 3404c48. Every later
 # version must read it.
-FORMAT_1 = Path(__file__).parents[1] / "classroom" / "results" / "format_1.json"
+FORMAT_1 = Path(__file__).parents[1] / "measure" / "comparison" / "format_1.json"
 
 
 @pytest.fixture(autouse=True)
@@ -61,6 +62,7 @@ def test_a_run_on_a_chip_without_estimates_says_so_on_a_line_of_its_own(capsys, 
     monkeypatch.setattr(
         results_file, "gather", lambda rows: dataclasses.replace(results, rows=rows)
     )
+    monkeypatch.setattr(measure, "compare", functools.partial(measure.compare, versions=["naive"]))
     assert main(["compare", "--lengths", "512"]) == 0
     assert re.search(r"\n\nNo time .*judged\.\n\nOutputs and", capsys.readouterr().out)
 

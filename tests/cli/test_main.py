@@ -15,6 +15,12 @@ def recorded_figures(monkeypatch):
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
 
 
+@pytest.fixture
+def only_the_racers(monkeypatch):
+    racers = functools.partial(measure.compare, versions=["naive", "pallas"])
+    monkeypatch.setattr(measure, "compare", racers)
+
+
 def test_compare_prints_every_version_with_its_labels(capsys):
     assert main(["compare", "--chip", "v5e", "--lengths", "8192", "32768"]) == 0
     text = capsys.readouterr().out
@@ -26,11 +32,9 @@ def test_compare_prints_every_version_with_its_labels(capsys):
     assert "trace" not in text.partition("with gradients")[0]
 
 
+@pytest.mark.usefixtures("only_the_racers")
 @pytest.mark.parametrize("flags", [["512", "768"], ["512", "--using", "trace"]])
-def test_compare_takes_every_length_from_the_trace_if_one_needs_it(flags, capsys, monkeypatch):
-    monkeypatch.setattr(
-        measure, "compare", functools.partial(measure.compare, versions=["naive", "pallas"])
-    )
+def test_compare_takes_every_length_from_the_trace_if_one_needs_it(flags, capsys):
     assert main(["compare", "--lengths", *flags]) == 0
     text = capsys.readouterr().out
     times = re.findall(r"^pallas.* µs \((estimated.*)", text, re.M)
@@ -40,6 +44,7 @@ def test_compare_takes_every_length_from_the_trace_if_one_needs_it(flags, capsys
     assert "not priced" not in text and "cannot be compared" not in text
 
 
+@pytest.mark.usefixtures("only_the_racers")
 def test_a_length_that_is_not_priced_does_not_move_the_crossover(capsys):
     assert main(["compare", "--using", "compiler", "--lengths", "2048", "3072", "8192"]) == 0
     text = capsys.readouterr().out
@@ -47,6 +52,7 @@ def test_a_length_that_is_not_priced_does_not_move_the_crossover(capsys):
     assert len(re.findall(r"^pallas +not priced", text, re.M)) == 2
 
 
+@pytest.mark.usefixtures("only_the_racers")
 def test_where_nothing_is_priced_there_is_no_race(capsys):
     assert main(["compare", "--using", "compiler", "--lengths", "128"]) == 0
     text = capsys.readouterr().out

@@ -1,5 +1,4 @@
 import base64
-import csv
 import io
 import os
 import re
@@ -23,7 +22,10 @@ ALL = f"00-{catalogue.lessons()[-1].number}"
 def export(folder, *options):
     assert main(["export", str(folder), *options]) == 0
     paths = sorted(folder.rglob("*.ipynb"))
-    return {path.relative_to(folder).as_posix(): nbformat.read(path, 4) for path in paths}
+    return {
+        path.relative_to(folder).as_posix(): nbformat.v4.reads(path.read_text("utf-8"))
+        for path in paths
+    }
 
 
 def text(notebook):
@@ -47,32 +49,25 @@ def test_each_notebook_asks_for_a_tpu_and_links_to_no_neighbour(exported):
         assert (folder / name).stat().st_size < 1e6  # Kaggle's limit
 
 
-def test_the_first_cell_brings_the_package_and_its_data(exported, tmp_path):
+@pytest.mark.skipif(os.name == "nt", reason="a POSIX shell's commands")
+def test_the_first_cell_brings_the_package_its_data_and_its_commands(exported, tmp_path):
     use = """
-import flashlib
+import flashlib, subprocess
 from flashlib import measure
 flashlib.hint("fast_window", 1)
 assert measure.compare([measure.Workload(8192)], ["pallas"])[0].reading.recorded
-print(flashlib.__file__)"""
-    (tmp_path / "cell.py").write_text(exported[1][LESSON].cells[1].source + use)
-    printed = subprocess.check_output([sys.executable, "cell.py"], cwd=tmp_path, text=True)
-    assert "flashlib-course-" in printed.splitlines()[-1]
-
-
-@pytest.mark.skipif(os.name == "nt", reason="a POSIX shell's commands")
-def test_after_the_first_cell_the_commands_are_those_of_the_notebooks_own_copy(exported, tmp_path):
-    use = """
-import subprocess
+assert flashlib.__file__.startswith(sys.path[0])
+# With a cache that cannot be written, the doctor ends before it tries JAX, which is slow.
+os.environ["FLASHLIB_CACHE"] = __file__
 subprocess.run("flashlib doctor", shell=True)
 subprocess.run([sys.executable, "-m", "flashlib", "doctor"])
 print("unpacked in", sys.path[0])"""
     (tmp_path / "cell.py").write_text(exported[1][LESSON].cells[1].source + use)
-    # With a cache that cannot be written, the doctor ends before it tries JAX, which is slow.
-    bare = os.environ | {"PATH": os.defpath, "FLASHLIB_CACHE": str(tmp_path / "cell.py")}
+    bare = os.environ | {"PATH": os.defpath, "TMPDIR": str(tmp_path)}
     printed = subprocess.check_output(
         [sys.executable, "cell.py"], cwd=tmp_path, env=bare, text=True
     )
-    (unpacked,) = re.findall("unpacked in (.*)", printed)
+    (unpacked,) = re.findall("unpacked in (.*flashlib-course-.*)", printed)
     assert re.findall(r"^flashlib-course \S+ in (.*)/flashlib$", printed, re.M) == [unpacked] * 2
 
 
@@ -145,7 +140,7 @@ def test_a_fork_gets_badges_and_links_to_its_own_files(tmp_path):
         assert {target.split(prefix)[1] for target in targets} <= notebooks.keys()
 
 
-def test_a_workshop_sets_up_once_and_is_marked_on_the_learners_work_alone(tmp_path):
+def test_a_workshop_sets_up_once_and_has_each_lesson_before_its_exercises(tmp_path):
     notebooks = export(tmp_path, "--workshop", "01-07")
     assert [*notebooks] == ["workshop_01-07.ipynb", "workshop_01-07_solutions.ipynb"]
     workshop = notebooks["workshop_01-07.ipynb"]
@@ -155,18 +150,6 @@ def test_a_workshop_sets_up_once_and_is_marked_on_the_learners_work_alone(tmp_pa
     assert "Next: " not in text(workshop)
     titles = re.findall(r"^# (Exercises )?(\d\d)[.:]", text(workshop), re.M)
     assert titles == [(kind, f"0{n}") for n in range(1, 8) for kind in ("", "Exercises ")]
-
-    # The first uses a name that later cells rebind; the lessons define three other answers.
-    for name in ("add_tile", "prefill_attention"):
-        stub = [c for c in workshop.cells if c.source.startswith(f"def {name}(")][-1]
-        stub.source = answers.cells("answer")[name][1]
-    nbformat.write(workshop, tmp_path / "mine.ipynb")
-    assert main(["grade", str(tmp_path / "mine.ipynb"), "--csv", str(tmp_path / "marks.csv")]) == 0
-    with (tmp_path / "marks.csv").open(encoding="utf-8-sig") as file:
-        (row,) = csv.DictReader(file)
-    attempted = {name: verdict for name, verdict in row.items() if verdict != "not attempted"}
-    assert (attempted.pop("file"), attempted.pop("passed")) == ("mine.ipynb", "2")
-    assert attempted == {"add_tile": "passed", "prefill_attention": "passed"}
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,15 @@ import pytest
 
 from flashlib.checks import catalogue
 from flashlib.cli.main import main
+from flashlib.course.grade.submission import read_cells
 from tests.course.grading import ROOT, SOURCE, attempted, grade, grade_cells, notebook
 
 
 def test_untouched_exercises_are_not_attempted(tmp_path):
-    rows = grade(tmp_path, ROOT / "exercises")
-    assert len(rows) == len({exercise.lesson for exercise in catalogue.exercises().values()})
-    assert all(
-        list(row) == list(catalogue.exercises()) and not attempted(row) for row in rows.values()
-    )
+    cells = [cell for path in sorted(ROOT.glob("exercises/*.ipynb")) for cell in read_cells(path)]
+    (tmp_path / "a.ipynb").write_text(notebook(*(cell.source for cell in cells if cell.is_code)))
+    (row,) = grade(tmp_path, tmp_path / "a.ipynb").values()
+    assert [*row.items()] == [(name, "not attempted") for name in catalogue.exercises()]
 
 
 def test_a_solution_passes_however_it_was_saved_and_is_left_unchanged(tmp_path):
@@ -28,12 +28,9 @@ def test_a_solution_passes_however_it_was_saved_and_is_left_unchanged(tmp_path):
     )
     content = text.replace("\n", "\r\n").encode("utf-8-sig")
     (copy := tmp_path / "=SUM(é) 1.IPYNB").write_bytes(content)
-    rows = grade(tmp_path, original, tmp_path)
+    rows = grade(tmp_path, tmp_path)
     passed = dict.fromkeys(["add_tile", "merge_finished", "streaming_attention"], "passed")
-    assert {name: attempted(row) for name, row in rows.items()} == {
-        original.name: passed,
-        f"'{copy.name}": passed,
-    }
+    assert {name: attempted(row) for name, row in rows.items()} == {f"'{copy.name}": passed}
     assert copy.read_bytes() == content
 
 
@@ -61,7 +58,7 @@ def test_each_trouble_costs_only_its_own_exercise(tmp_path):
         "def largest_chunk(length, heads, memory):\n    while True: pass",
         "def visible_tiles(length, block_q, block_k):\n    import os; os._exit(3)",
         SOURCE["spill_length"],
-        options=["--timeout", "8"],
+        options=["--timeout", "2"],
     )
     assert (marks.pop("longest_sequence"), marks.pop("spill_length")) == ("passed", "passed")
     assert "syntax error" in marks.pop("add_tile")

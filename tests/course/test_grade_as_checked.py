@@ -132,7 +132,7 @@ def test_the_mark_is_what_the_learner_saw(cases, tmp_path):
     (outside / "own.py").write_text("mine")
     names = dict(zip(cases, EXERCISES, strict=False))
     cells = [spelt_out(cell, names[case], outside) for case in cases for cell in cases[case][1]]
-    marks = grade_cells(tmp_path, *cells, options=["--timeout", "5"])
+    marks = grade_cells(tmp_path, *cells, options=["--timeout", "2" if cases is VERSIONS else "30"])
     verdicts = {case: marks.get(names[case], "not attempted") for case in cases}
     assert {case: verdict.partition(":")[0] for case, verdict in verdicts.items()} == {
         case: expected for case, (expected, _) in cases.items()

@@ -1,5 +1,6 @@
 """A workshop's lessons earn nothing, and hide nothing that the learner wrote."""
 
+import ast
 import contextlib
 import copy
 import io
@@ -27,12 +28,23 @@ def index(cells, start):
 
 
 @pytest.fixture(scope="module")
-def marked(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("workshop")
+def cells(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
     assert main(["export", str(folder), "--workshop", "01-07", "--no-solutions"]) == 0
-    cells = nbformat.read(folder / "workshop_01-07.ipynb", 4).cells
-    copies = {name: without(cells, heading) for name, heading in HEADINGS.items()}
+    return nbformat.read(folder / "workshop_01-07.ipynb", 4).cells
 
+
+def answers_and_checks(cells):
+    saved = [SavedCell(c.cell_type == "code", c.source, c.metadata.get("tags", [])) for c in cells]
+    work, remarks = learners_work(saved)
+    statements = [statement for cell in work for statement in cell.statements]
+    kept = [s for s in statements if s.checks or s.binds & catalogue.exercises().keys()]
+    return [(s.place, ast.dump(s.node)) for s in kept if not s.is_import], remarks
+
+
+@pytest.fixture(scope="module")
+def typed(cells):
+    """With answers among the lessons' cells, and a lesson's function a little changed."""
     typed = copy.deepcopy(cells)
     typed[index(typed, "def naive_attention(")].source = SOURCE["naive_attention"]
     edited = typed[index(typed, "def chunked_attention(")]
@@ -48,40 +60,31 @@ def marked(tmp_path_factory):
         right("kernel_traffic", "strip_attention"),
     ):
         typed.insert(index(typed, "# 04. ") + 3, nbformat.v4.new_code_cell(source))
-    copies["typed"] = typed
-    copies["typed_bare"] = without(typed, "")
+    # The first uses a name that later cells rebind. The last only calls the lesson's function.
+    for name, source in {
+        "add_tile": SOURCE["add_tile"],
+        "tiled_attention": calling("tiled_attention", "(lambda *args: tiled_forward(*args)[0])"),
+    }.items():
+        [c for c in typed if c.source.startswith(f"def {name}(")][-1].source = source
+    return typed
 
-    wrapped = copies["wrapped"] = without(cells, HEADINGS["headless"])
-    stub = wrapped[index(wrapped, "def tiled_attention(q")]
-    stub.source = calling("tiled_attention", "(lambda *args: tiled_forward(*args)[0])")
 
-    (work := folder / "work").mkdir()
-    for name, kept in copies.items():
-        nbformat.write(nbformat.v4.new_notebook(cells=kept), work / f"{name}.ipynb")
+@pytest.mark.parametrize("heading", HEADINGS)
+def test_the_same_answers_are_marked_whatever_headings_were_deleted(heading, typed):
+    assert answers_and_checks(without(typed, HEADINGS[heading])) == answers_and_checks(typed)
+
+
+@pytest.mark.slow
+def test_the_learners_answers_are_marked_and_the_lessons_earn_nothing(typed, tmp_path):
+    kept = without(typed, HEADINGS["bare"])
+    nbformat.write(nbformat.v4.new_notebook(cells=kept), tmp_path / "a.ipynb")
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        rows = grade(folder, work)
-    return {name[:-6]: attempted(row) for name, row in rows.items()}, printed.getvalue()
-
-
-@pytest.mark.parametrize("name", HEADINGS)
-def test_the_lessons_earn_nothing_whatever_was_deleted(name, marked):
-    assert marked[0][name] == {}
-
-
-@pytest.mark.parametrize("name", ["typed", "typed_bare"])
-def test_an_answer_among_a_lessons_cells_is_marked(name, marked):
-    mine = ["naive_attention", "largest_chunk", "visible_tiles", "kernel_traffic"]
-    assert marked[0][name] == dict.fromkeys(mine, "passed")
-
-
-def test_a_lessons_function_with_small_changes_is_named(marked):
-    assert len(re.findall("note: chunked_attention in code cell .* lesson's own", marked[1])) == 2
-    assert marked[1].count("note:") == 2
-
-
-def test_a_call_of_the_lessons_finished_function_is_no_answer(marked):
-    assert marked[0]["wrapped"]["tiled_attention"].startswith("failed")
-    assert "tiled_" in marked[0]["wrapped"]["tiled_attention"]
+        marks = attempted(grade(tmp_path, tmp_path / "a.ipynb")["a.ipynb"])
+    assert re.match("failed.*tiled_", marks.pop("tiled_attention"))
+    mine = ["naive_attention", "largest_chunk", "add_tile", "visible_tiles", "kernel_traffic"]
+    assert marks == dict.fromkeys(mine, "passed")
+    (note,) = re.findall("note: .*", printed.getvalue())
+    assert re.match("note: chunked_attention in code cell .* lesson's own", note)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.name[:2])

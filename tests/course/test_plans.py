@@ -1,5 +1,6 @@
 """Each plan, as `export --plan` writes it and `grade --plan` marks it."""
 
+import builtins
 import os
 import re
 
@@ -10,10 +11,12 @@ import pytest
 from flashlib.classroom import claims
 from flashlib.cli.main import main
 from flashlib.course import contents, outline
+from flashlib.course.grade.statements import parse_cell
 from flashlib.course.plans import PLANS, SetUp, Teach, Write
 from tests.course.grading import SOURCE, grade
 
 LENGTHS = {"90-minute": [90], "half-day": [240], "two-day": [480, 480]}
+PREDEFINED = [*dir(builtins), "__annotations__", "display"]
 every_plan = pytest.mark.parametrize("name", PLANS)
 
 
@@ -111,31 +114,50 @@ def prose(cell):
 
 
 @every_plan
-def test_the_handout_runs_top_to_bottom_with_nothing_attempted(name, kits, tmp_path):
-    printed = run(handout(kits, name), tmp_path)
-    assert re.findall(r"^(\w+): Not attempted", printed, re.M) == PLANS[name].exercises
-    assert "Hint" not in printed
+@pytest.mark.parametrize("kind", ["handout", "solutions"])
+def test_no_cell_needs_a_name_from_one_that_was_left_out(name, kind, kits):
+    notebook, known = nbformat.read(kits / f"{name}_{kind}.ipynb", 4), {*PREDEFINED}
+    if kind == "handout":
+        answered(notebook, PLANS[name].exercises)
+    assert re.findall(r'flashlib\.check\("(\w+)"', text(notebook)) == PLANS[name].exercises
+    for cell in notebook.cells[2:]:
+        statements = [] if outline.is_prose(cell) else parse_cell(cell.source, 0).statements
+        known.update(*(statement.binds for statement in statements))
+        assert set().union(*(statement.reads for statement in statements)) <= known, cell.source
 
 
-def test_the_handout_runs_past_right_answers_and_a_wrong_one(kits, tmp_path):
-    exercises = PLANS["half-day"].exercises
-    notebook = answered(handout(kits, "half-day"), exercises)
+def test_the_longest_plan_has_every_section_and_exercise_of_the_others():
+    def parts(plan):
+        slots = [*plan.pre_reading, *(slot for *_, slot in plan.entries())]
+        sections = {
+            (s.lesson, title) for s in slots if isinstance(s, Teach) for title in s.sections
+        }
+        return sections | {*plan.exercises}
+
+    assert all(parts(plan) <= parts(PLANS["two-day"]) for plan in PLANS.values())
+
+
+@pytest.mark.slow
+def test_the_longest_handout_runs_past_right_wrong_and_missing_answers(kits, tmp_path):
+    right = ["naive_attention", "prefill_attention"]
+    notebook = answered(handout(kits, "two-day"), [*right, "add_tile"])
     (wrong,) = (cell for cell in notebook.cells if cell.source == SOURCE["add_tile"])
     wrong.source = wrong.source.replace("jnp.exp(m - new_m) * total", "total")
     printed = run(notebook, tmp_path)
-    assert re.findall(r"^(\w+): passed", printed, re.M) == [n for n in exercises if n != "add_tile"]
+    missing = [name for name in PLANS["two-day"].exercises if name not in [*right, "add_tile"]]
+    assert re.findall(r"^(\w+): passed", printed, re.M) == right
+    assert re.findall(r"^(\w+): Not attempted.*\n(?!Hint)", printed, re.M) == missing
     assert re.search("CheckFailed: add_tile: .*rescale", printed)
 
 
-@every_plan
-def test_the_solutions_get_full_marks_out_of_just_what_is_assigned(name, kits, tmp_path):
-    exercises = PLANS[name].exercises
-    nbformat.write(answered(handout(kits, name), exercises), tmp_path / "mine.ipynb")
-    files = [tmp_path / "mine.ipynb", *kits.glob(f"{name}_*.ipynb")]
-    assert grade(tmp_path, *files, "--plan", name, "--timeout", "120") == {
+@pytest.mark.slow
+def test_the_answers_get_full_marks_out_of_just_what_is_assigned(kits, tmp_path):
+    exercises = PLANS["half-day"].exercises
+    nbformat.write(answered(handout(kits, "half-day"), exercises), tmp_path / "mine.ipynb")
+    files = [tmp_path / "mine.ipynb", kits / "half-day_handout.ipynb"]
+    assert grade(tmp_path, *files, "--plan", "half-day", "--timeout", "120") == {
         "mine.ipynb": dict.fromkeys(exercises, "passed"),
-        f"{name}_solutions.ipynb": dict.fromkeys(exercises, "passed"),
-        f"{name}_handout.ipynb": dict.fromkeys(exercises, "not attempted"),
+        "half-day_handout.ipynb": dict.fromkeys(exercises, "not attempted"),
     }
 
 

@@ -6,6 +6,7 @@ import sys
 import nbformat
 import pytest
 
+import flashlib
 from flashlib.checks import catalogue
 from tests.course.grading import ROOT, SOURCE, check, wrong
 
@@ -17,6 +18,7 @@ NOTEBOOKS = {
         check("longest_sequence"),
         "def largest_chunk(*args):\n    raise NotImplementedError",
         check("largest_chunk"),
+        f"{wrong('choose_blocks')}\n{check('choose_blocks')}",
         f"{wrong('visible_tiles')}\n{check('visible_tiles')}",
         f"{SOURCE['spill_length']}\n{check('spill_length')}\n1 / 0",
     ],
@@ -33,35 +35,27 @@ NOTEBOOKS = {
 }
 
 
-def progress(copy, *options):
-    command = [sys.executable, "-m", "flashlib", "progress", copy, *options]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
-    assert result.returncode == 1, result.stderr
-    return result.stdout
-
-
-def test_progress_runs_nbval_and_lists_what_is_left(tmp_path):
-    (folder := tmp_path / "course [2026] a::b" / "exercises").mkdir(parents=True)
-    (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option")
-    shutil.copy(ROOT / "solutions" / "04_tiled_forward.ipynb", folder)
-    shutil.copy(ROOT / "exercises" / "04_tiled_forward.ipynb", folder / "spare copy.ipynb")
-    text = (ROOT / "exercises" / "03_online_softmax.ipynb").read_text(encoding="utf-8")
-    started = text.replace("raise NotImplementedError  # delete", "# delete")
-    (folder / "03.ipynb").write_text(started, encoding="utf-8")
-    printed = progress(folder.parent)
-    assert "03 add_tile: not attempted" in printed
-    assert "03 streaming_attention: The old output is not rescaled" in printed
-    assert printed.endswith(f"3 passed, {len(catalogue.exercises()) - 3} left\n")
-
-
 @pytest.fixture(scope="module")
 def troubled(tmp_path_factory):
-    (folder := tmp_path_factory.mktemp("copy") / "exercises").mkdir()
+    """A copy inside another project, with a side copy of the exercises that were worked on."""
+    project = tmp_path_factory.mktemp("project")
+    (project / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option")
+    (folder := project / "course [2026] a::b" / "exercises").mkdir(parents=True)
     for name, sources in NOTEBOOKS.items():
         cells = [nbformat.v4.new_code_cell(source) for source in sources]
         nbformat.write(nbformat.v4.new_notebook(cells=cells), folder / name)
-    printed = progress(folder.parent, "--timeout", "5")
-    return dict(re.findall(r"^\d\d (\w+): (.*)", printed, re.M)), printed
+    shutil.copy(ROOT / "exercises/08_measurements.ipynb", folder / "slow [1].new.ipynb")
+    command = [sys.executable, "-m", "flashlib", "progress", folder.parent, "--timeout", "3"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert result.returncode == 1, result.stderr
+    return dict(re.findall(r"^\d\d (\w+): (.*)", result.stdout, re.M)), result.stdout
+
+
+def test_a_side_copy_adds_nothing_to_what_is_left(troubled):
+    left, printed = troubled
+    assert left["median_time"] == "not attempted"
+    assert left["choose_blocks"] != "not attempted"
+    assert printed.endswith(f"2 passed, {len(catalogue.exercises()) - 2} left\n")
 
 
 def test_only_a_check_that_ran_and_passed_is_a_pass(troubled):
@@ -69,12 +63,19 @@ def test_only_a_check_that_ran_and_passed_is_a_pass(troubled):
     assert catalogue.exercises().keys() - left.keys() == {"spill_length", "step_bytes"}
 
 
+def diagnosis_of(name, fn):
+    with pytest.raises(flashlib.CheckFailed) as failure:
+        flashlib.check(name, fn)
+    return str(failure.value).removeprefix(f"{name}: ").partition("\n")[0]
+
+
 def test_each_exercise_that_is_left_has_its_own_reason(troubled):
     left, printed = troubled
     assert "endless loop" in left["longest_sequence"]
     assert left["largest_chunk"] == "not attempted"
+    assert left["visible_tiles"] == diagnosis_of("visible_tiles", lambda *_: 7)
     assert left["stalled_total"] == "Its check did not run."
     assert left["attention_share"].startswith("NameError")
     assert left["fewest_queries"].endswith("the kernel stopped at dies.ipynb, code cell 7.")
     assert "dies.ipynb, code cell 7: The kernel died" in printed
-    assert "slow [1].ipynb, code cell 7: ZeroDivisionError" in printed
+    assert "slow [1].ipynb, code cell 8: ZeroDivisionError" in printed
