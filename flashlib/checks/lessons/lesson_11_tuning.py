@@ -22,6 +22,7 @@ from flashlib.checks.rules import check_own_work
 from flashlib.checks.values import check_values
 from flashlib.checks.weights import probe_weights
 from flashlib.measure import Workload, has_compiler, price_version, shaped
+from flashlib.measure.reading import Quantity
 
 lesson = Lesson(
     "11",
@@ -168,6 +169,17 @@ def check_turned_attention(fn: Function) -> None:
     check_own_work(answer, rubric.cases[0])
 
 
+@functools.cache
+def _our_times(can_compile: bool) -> tuple[Quantity, Quantity | None]:
+    """The time to beat, and the compiler's. Finding them takes seconds, so it is done once."""
+    price = functools.partial(price_version, "flashlib", RACE, fresh=False, use_device=False)
+    compiled = price(using="compiler").reading.time  # live, or else from the record
+    # Like is raced against like, so most of the trace's error is on both sides.
+    ours = compiled if can_compile and compiled else price(using="trace").reading.time
+    assert ours, "the trace prices flashlib.attention"
+    return ours, compiled
+
+
 def _every_head(fn: Function, *qkv: Any, interpret: bool) -> Any:
     return jax.vmap(functools.partial(fn, interpret=interpret))(*qkv)
 
@@ -206,11 +218,7 @@ def check_fastest_attention(fn: Function) -> str:
         CAUSAL + SOFTMAX,
         probe=probe_weights,
     )
-    price = functools.partial(price_version, "flashlib", RACE, fresh=False, use_device=False)
-    compiled = price(using="compiler").reading.time  # live, or else from the record
-    # Like is raced against like, so most of the trace's error is on both sides.
-    ours = compiled if has_compiler() and compiled else price(using="trace").reading.time
-    assert ours, "the trace prices flashlib.attention"
+    ours, compiled = _our_times(has_compiler())
     advice = "The target is flashlib.attention's time. measure.units_in_use shows what is idle."
     arrays = (shaped(RACE.heads, RACE.length, RACE.dim),) * 3
     target = Target(arrays, (), ours.value, advice, wrap=_every_head, time_doubt=0.1)
