@@ -3,6 +3,7 @@
 import pytest
 
 import flashlib
+from tools import answers
 
 
 def failure_of(name, fn):
@@ -13,11 +14,28 @@ def failure_of(name, fn):
     return caught.value
 
 
-def each_wrong_answer(catalogue):
-    """A catalogue is {exercise: [(mistakes, old text, new text, ...)]}: how to spoil each."""
+def each_fails(catalogue):
+    """A test of {exercise: [(mistakes, old text, new text, ...)]}: ways to spoil a solution."""
     entries = [
         pytest.param(name, set(mistakes.split()), changes, id=f"{name}-{mistakes}")
         for name, ways in catalogue.items()
         for mistakes, *changes in ways
     ]
-    return pytest.mark.parametrize(("name", "mistakes", "changes"), entries)
+
+    @pytest.mark.parametrize(("name", "mistakes", "changes"), entries)
+    def test(name, mistakes, changes):
+        failure = failure_of(name, answers.edited(name, *changes))
+        assert set(failure.mistakes) == mistakes, failure
+
+    return test
+
+
+def each_passes(rewordings):
+    """A test of [(exercise, [old text, new text, ...])]: changes that leave a solution right."""
+
+    @pytest.mark.parametrize(("name", "changes"), rewordings)
+    def test(name, changes, capsys):
+        flashlib.check(name, answers.edited(name, *changes))
+        assert capsys.readouterr().out.startswith(f"{name}: passed")
+
+    return test

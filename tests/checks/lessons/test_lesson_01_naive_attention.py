@@ -1,8 +1,4 @@
-import pytest
-
-import flashlib
-from tests.checks.verdicts import each_wrong_answer, failure_of
-from tools import answers
+from tests.checks.verdicts import each_fails, each_passes
 
 NAIVE_BODY = "s = q @ k.T / math.sqrt(q.shape[1])"
 
@@ -75,26 +71,18 @@ WRONG = {
     ],
 }
 
-
-@each_wrong_answer(WRONG)
-def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
-    failure = failure_of(name, answers.edited(name, *changes))
-    assert set(failure.mistakes) == mistakes, failure
+test_a_spoilt_solution_fails_with_its_diagnosis = each_fails(WRONG)
 
 
-@pytest.mark.parametrize(
-    ("name", "changes"),
-    [
-        ("window_attention", ["-jnp.inf", "-1e30"]),
-        (
-            "longest_sequence",
-            [
-                "math.isqrt(memory // (4 * batch * heads))",
-                "int((memory / 4 / batch / heads) ** 0.5)",
-            ],
-        ),
-    ],
-)
-def test_a_solution_reworded_passes(name, changes, capsys):
-    flashlib.check(name, answers.edited(name, *changes))
-    assert capsys.readouterr().out.startswith(f"{name}: passed")
+REWORDED = [
+    ("window_attention", ["-jnp.inf", "-1e30"]),
+    (
+        "longest_sequence",
+        [
+            "math.isqrt(memory // (4 * batch * heads))",
+            "int((memory / 4 / batch / heads) ** 0.5)",
+        ],
+    ),
+]
+
+test_a_solution_reworded_passes = each_passes(REWORDED)

@@ -1,8 +1,4 @@
-import pytest
-
-import flashlib
-from tests.checks.verdicts import each_wrong_answer, failure_of
-from tools import answers
+from tests.checks.verdicts import each_fails, each_passes
 
 NEW_MAX = "jnp.maximum(m, s.max(axis=1, keepdims=True))"
 SWEEP = "lax.map(sweep, q_tiles).reshape(q.shape)"
@@ -96,31 +92,23 @@ WRONG = {
     ],
 }
 
-
-@each_wrong_answer(WRONG)
-def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
-    failure = failure_of(name, answers.edited(name, *changes))
-    assert set(failure.mistakes) == mistakes, failure
+test_a_spoilt_solution_fails_with_its_diagnosis = each_fails(WRONG)
 
 
-@pytest.mark.parametrize(
-    ("name", "changes"),
-    [
-        (
-            "tiled_attention",
-            ["jnp.exp(", "jnp.exp2(", "/ math.sqrt(d)", "* math.log2(math.e) / math.sqrt(d)"],
-        ),
-        ("tiled_attention", ["lax.map(sweep, q_tiles)", "jax.vmap(sweep)(q_tiles)"]),
-        ("windowed_tiles", ["- window + 1, 0)", "- window, 0)"]),
-        (
-            "windowed_tiles",
-            [
-                "return merge(state, summarise(s, tile(v, j)))",
-                "return lax.cond(jnp.isfinite(s + state.sum).any(), lambda: merge(state, summarise(s, tile(v, j))), lambda: state)",
-            ],
-        ),
-    ],
-)
-def test_a_solution_reworded_passes(name, changes, capsys):
-    flashlib.check(name, answers.edited(name, *changes))
-    assert capsys.readouterr().out.startswith(f"{name}: passed")
+REWORDED = [
+    (
+        "tiled_attention",
+        ["jnp.exp(", "jnp.exp2(", "/ math.sqrt(d)", "* math.log2(math.e) / math.sqrt(d)"],
+    ),
+    ("tiled_attention", ["lax.map(sweep, q_tiles)", "jax.vmap(sweep)(q_tiles)"]),
+    ("windowed_tiles", ["- window + 1, 0)", "- window, 0)"]),
+    (
+        "windowed_tiles",
+        [
+            "return merge(state, summarise(s, tile(v, j)))",
+            "return lax.cond(jnp.isfinite(s + state.sum).any(), lambda: merge(state, summarise(s, tile(v, j))), lambda: state)",
+        ],
+    ),
+]
+
+test_a_solution_reworded_passes = each_passes(REWORDED)

@@ -1,8 +1,4 @@
-import pytest
-
-import flashlib
-from tests.checks.verdicts import each_wrong_answer, failure_of
-from tools import answers
+from tests.checks.verdicts import each_fails, each_passes
 
 WRONG = {
     "pallas_transpose": [
@@ -80,16 +76,9 @@ WRONG = {
     ],
 }
 
-
-@each_wrong_answer(WRONG)
-def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
-    failure = failure_of(name, answers.edited(name, *changes))
-    assert set(failure.mistakes) == mistakes, failure
+test_a_spoilt_solution_fails_with_its_diagnosis = each_fails(WRONG)
 
 
-@pytest.mark.parametrize(
-    ("name", "changes"), [("pallas_softmax", ["(8, x", "(16, x", "// 8", "// 16"])]
-)
-def test_a_solution_reworded_passes(name, changes, capsys):
-    flashlib.check(name, answers.edited(name, *changes))
-    assert capsys.readouterr().out.startswith(f"{name}: passed")
+REWORDED = [("pallas_softmax", ["(8, x", "(16, x", "// 8", "// 16"])]
+
+test_a_solution_reworded_passes = each_passes(REWORDED)

@@ -1,8 +1,4 @@
-import pytest
-
-import flashlib
-from tests.checks.verdicts import each_wrong_answer, failure_of
-from tools import answers
+from tests.checks.verdicts import each_fails, each_passes
 
 KV_MAP = "follows_j = pl.BlockSpec((block_size, d), lambda i, j: (j, 0))"
 
@@ -58,17 +54,9 @@ WRONG = {
     ],
 }
 
-
-@each_wrong_answer(WRONG)
-def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
-    failure = failure_of(name, answers.edited(name, *changes))
-    assert set(failure.mistakes) == mistakes, failure
+test_a_spoilt_solution_fails_with_its_diagnosis = each_fails(WRONG)
 
 
-@pytest.mark.parametrize(
-    ("name", "changes"),
-    [("prefill_attention", ["(j, 0)", "(jnp.minimum(j, i + offset // block_size), 0)"])],
-)
-def test_a_solution_reworded_passes(name, changes, capsys):
-    flashlib.check(name, answers.edited(name, *changes))
-    assert capsys.readouterr().out.startswith(f"{name}: passed")
+REWORDED = [("prefill_attention", ["(j, 0)", "(jnp.minimum(j, i + offset // block_size), 0)"])]
+
+test_a_solution_reworded_passes = each_passes(REWORDED)

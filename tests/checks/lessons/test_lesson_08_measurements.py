@@ -1,7 +1,5 @@
-import pytest
-
 import flashlib
-from tests.checks.verdicts import each_wrong_answer, failure_of
+from tests.checks.verdicts import each_fails, each_passes
 from tools import answers
 
 WRONG = {
@@ -35,20 +33,14 @@ WRONG = {
     ],
 }
 
-
-@each_wrong_answer(WRONG)
-def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
-    failure = failure_of(name, answers.edited(name, *changes))
-    assert set(failure.mistakes) == mistakes, failure
+test_a_spoilt_solution_fails_with_its_diagnosis = each_fails(WRONG)
 
 
-@pytest.mark.parametrize(
-    ("name", "changes"),
-    [("median_time", ["    times = []", "    jax.block_until_ready(call())\n    times = []"])],
-)
-def test_a_solution_reworded_passes(name, changes, capsys):
-    flashlib.check(name, answers.edited(name, *changes))
-    assert capsys.readouterr().out.startswith(f"{name}: passed")
+REWORDED = [
+    ("median_time", ["    times = []", "    jax.block_until_ready(call())\n    times = []"])
+]
+
+test_a_solution_reworded_passes = each_passes(REWORDED)
 
 
 def test_a_choice_of_blocks_that_may_not_fit_is_pointed_out(monkeypatch, capsys):

@@ -1,5 +1,4 @@
-from tests.checks.verdicts import each_wrong_answer, failure_of
-from tools import answers
+from tests.checks.verdicts import each_fails
 
 WRONG = {
     "mxu_cycles": [
@@ -17,8 +16,4 @@ WRONG = {
     ],
 }
 
-
-@each_wrong_answer(WRONG)
-def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
-    failure = failure_of(name, answers.edited(name, *changes))
-    assert set(failure.mistakes) == mistakes, failure
+test_a_spoilt_solution_fails_with_its_diagnosis = each_fails(WRONG)

@@ -1,11 +1,9 @@
 import jax
-import pytest
 from jax.experimental.pallas import tpu as pltpu
 
-import flashlib
 from flashlib.pallas_forward import pallas_forward
 from tests import reference
-from tests.checks.verdicts import each_wrong_answer, failure_of
+from tests.checks.verdicts import each_fails, each_passes, failure_of
 from tools import answers
 
 WRONG = {
@@ -61,25 +59,17 @@ WRONG = {
     ],
 }
 
-
-@each_wrong_answer(WRONG)
-def test_a_spoilt_solution_fails_with_its_diagnosis(name, mistakes, changes):
-    failure = failure_of(name, answers.edited(name, *changes))
-    assert set(failure.mistakes) == mistakes, failure
+test_a_spoilt_solution_fails_with_its_diagnosis = each_fails(WRONG)
 
 
-@pytest.mark.parametrize(
-    ("name", "changes"),
-    [
-        (
-            "cached_step",
-            ["0), k_cache, v_cache", "0), k_cache, jnp.where(is_filled[:, None], v_cache, 0)"],
-        )
-    ],
-)
-def test_a_solution_reworded_passes(name, changes, capsys):
-    flashlib.check(name, answers.edited(name, *changes))
-    assert capsys.readouterr().out.startswith(f"{name}: passed")
+REWORDED = [
+    (
+        "cached_step",
+        ["0), k_cache, v_cache", "0), k_cache, jnp.where(is_filled[:, None], v_cache, 0)"],
+    )
+]
+
+test_a_solution_reworded_passes = each_passes(REWORDED)
 
 
 def test_a_read_out_of_bounds_does_not_spoil_the_learners_next_strict_run():
