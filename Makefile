@@ -16,10 +16,12 @@ $(error LIBTPU is '$(LIBTPU)'; pass LIBTPU=required or LIBTPU=no, or leave it ou
 endif
 MAKEFLAGS += --no-print-directory
 PYTEST = $(BIN)/python -m pytest -p tools.not_run_plugin
-SUITE = JAX_PLATFORMS=cpu $(PYTEST) -p tools.record_plugin -p tools.edits_plugin -q --nbval -n 2 --dist loadscope
+SUITE = JAX_PLATFORMS=cpu $(PYTEST) -p tools.record_plugin -p tools.edits_plugin -q --nbval \
+	-n 2 --dist loadfile --no-loadscope-reorder --durations 10
+WHICH = $(if $(filter test-all,$(MAKECMDGOALS)),--verify-index,-m "not slow")
 HAS_COMPILER = $(BIN)/python -c 'from flashlib import measure; exit(not measure.has_compiler())'
 
-.PHONY: lab progress site test lint mosaic modules lessons exercises record require-libtpu
+.PHONY: lab progress site test test-all lint mosaic modules lessons exercises record require-libtpu
 .PHONY: test-oldest test-newest test-no-libtpu test-hosts test-installs test-release
 
 lab: $(READY)
@@ -35,21 +37,26 @@ site: $(INSTALLED)
 	$(if $(filter yes no,$(SOLUTIONS)),,$(error SOLUTIONS is '$(SOLUTIONS)'; pass yes or no))
 	$(BIN)/python -m tools.site site --frames "$(FRAMES)" $(if $(filter no,$(SOLUTIONS)),--no-solutions)
 
-# With the compiler, the notebooks also run as a machine without it gets them.
+# With the compiler, the notebooks also run as a machine without it gets them. The solutions are
+# short, so with them last both workers end together.
 test: $(READY)
-	@if $(HAS_COMPILER); then FLASHLIB_COMPILER=off $(SUITE) notebooks solutions; fi
-	$(SUITE) tests notebooks solutions
+	@$(BIN)/python -m compileall -q flashlib tools
+	@if $(HAS_COMPILER); then FLASHLIB_COMPILER=off $(SUITE) $(WHICH) notebooks solutions; fi
+	$(SUITE) $(WHICH) notebooks tests solutions
+
+# It is `test` with nothing left out, so that no notebook runs twice.
+test-all: test
 
 test-oldest:
-	$(MAKE) test VENV=.venv-oldest PYTHON="$$(python3 tools/find_python.py 3.11)"
+	$(MAKE) test-all VENV=.venv-oldest PYTHON="$$(python3 tools/find_python.py 3.11)"
 
 # With no pins, and made anew each time, so that a new release of anything shows.
 test-newest:
 	rm -rf .venv-newest
-	$(MAKE) test VENV=.venv-newest PINS=
+	$(MAKE) test-all VENV=.venv-newest PINS=
 
 test-no-libtpu:
-	$(MAKE) test VENV=.venv-no-libtpu LIBTPU=no
+	$(MAKE) test-all VENV=.venv-no-libtpu LIBTPU=no
 
 test-hosts test-installs test-release: test-%: $(READY)
 	$(PYTEST) -v rehearsals/test_$*.py

@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before NumPy and JAX load. The tests' arrays are small, so compiling costs far more than running.
@@ -18,6 +19,8 @@ import flashlib  # noqa: F401  keeps libtpu from asking a metadata server
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
 jax.config.update("jax_num_cpu_devices", 8)  # for shard_map
+
+gc.set_threshold(200_000)  # tracing makes millions of objects, and few cycles
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")

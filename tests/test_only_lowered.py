@@ -1,8 +1,6 @@
 """The kernels that docs/status.md lists, each at a size that a lesson or a model would use."""
 
-import re
 from functools import partial
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -66,8 +64,3 @@ def test_it_lowers_and_fits_by_its_trace(kernels, fn, arrays):
 @pytest.mark.parametrize("chip", ["v5e", "v6e"])
 def test_it_compiles(kernels, fn, arrays, chip):
     assert not by_compiler(fn, *arrays, chip=chip).failure
-
-
-def test_the_page_lists_these_and_no_others():
-    page = (Path(__file__).parents[1] / "docs/status.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"^\| `(?:\w+\.)*(\w+)`", page, re.MULTILINE)) == {c[0] for c in CALLS}

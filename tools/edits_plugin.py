@@ -28,16 +28,8 @@ from typing import Any, NoReturn
 
 import pytest
 
-from flashlib.classroom import claims
-from flashlib.measure.compiler import recorded
-
 KEYS = {"name", "change", "rerun_from", "rerun_to", "then", "shows", "never_shows"}
-AS_A_LEARNER = f"""
-import os
-os.environ.pop({claims.VARIABLE!r}, None)
-os.environ.pop({recorded.LOG_VARIABLE!r}, None)
-os.environ["FLASHLIB_COMPILER"] = "off"
-"""
+AS_A_LEARNER = "import os; os.environ['FLASHLIB_COMPILER'] = 'off'"
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 

@@ -67,7 +67,7 @@ def renew(paths: list[Path]) -> None:
 
 
 def main() -> None:
-    record.insist_on_the_reference_stack()
+    record.require_the_reference_stack()
     before = {module: module.read_bytes() for module in modules.taught()}
     modules.main()  # first, since each lesson imports the earlier ones' modules
     try:

@@ -2,7 +2,7 @@
 
     python -m tools.record [--fresh] [NAME...]
 
-A NAME is a notebook's path, "comparison" or "released"; by default, all of them.
+A NAME is a notebook's path or "comparison"; by default, all of them.
 This needs no compiler unless a program is new. No row is ever changed or removed. If a program
 has no row and cannot be compiled, nothing is written, unless it calls `flashlib.attention`.
 """
@@ -11,31 +11,20 @@ import argparse
 import json
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import nbclient
 import nbformat
 
 from flashlib import measure
-from flashlib.classroom import claims
-from flashlib.measure.comparison import comparing
+from flashlib.measure.comparison.comparing import sweep
 from flashlib.measure.compiler import recorded
+from tools import recorder
+from tools.recorder import Entries
 
 ROOT = Path(__file__).parents[1]
-Entries = list[dict[str, Any]]  # as `recorded.log` writes them
-
-
-def price_the_comparison(fresh: bool = False) -> None:
-    for chip in measure.CHIPS:
-        measure.compare(comparing.sweep(), chip=chip, fresh=fresh, use_device=False)
-
-
-SCRIPTS: dict[str, Callable[..., None]] = {
-    "comparison": price_the_comparison,
-}
 
 
 def notebooks() -> list[Path]:
@@ -47,7 +36,7 @@ def name_of(notebook: Path) -> str:
     return f"{notebook.resolve().parent.name}/{notebook.name}"
 
 
-def insist_on_the_reference_stack() -> None:
+def require_the_reference_stack() -> None:
     if not recorded.can_key_programs():
         raise SystemExit(
             f"The record is keyed on what jax {recorded.KEYED_WITH_JAX} lowers. "
@@ -55,33 +44,26 @@ def insist_on_the_reference_stack() -> None:
         )
 
 
-def read_log(path: Path) -> Entries:
-    """What was asked for, less any program that has no row and needs none."""
-    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-    return [e for e in map(json.loads, lines) if not e["needs_no_row"] or "report" in e]
-
-
-def run_script(name: str, fresh: bool = False) -> Entries:
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder) / "log"
-        with mock.patch.dict(os.environ, {recorded.LOG_VARIABLE: str(log)}):
-            SCRIPTS[name](fresh)
-        return read_log(log)
+def run_comparison(fresh: bool = False) -> Entries:
+    with recorder.Recorder() as entries:
+        for chip in measure.CHIPS:
+            measure.compare(sweep(), chip=chip, fresh=fresh, use_device=False, using="compiler")
+    return entries
 
 
 def run_notebook(name: str, notebook: Any) -> Entries:
     """Fill in its outputs, and return what it asked for."""
     with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder) / "log"
         client = nbclient.NotebookClient(
             notebook, timeout=None, coalesce_streams=True, resources={"metadata": {"path": folder}}
         )
-        variables = {recorded.LOG_VARIABLE: str(log), "JAX_PLATFORMS": "cpu", **claims.STRICT}
-        try:
-            client.execute(env=os.environ | variables)
-        finally:  # a missing figure is the likeliest reason for a cell to fail, so it comes first
-            _refuse_gaps(name, read_log(log))
-        return read_log(log)
+        with client.setup_kernel(env=os.environ | {"JAX_PLATFORMS": "cpu"}):
+            recorder.start_in(client.kc)
+            try:
+                client.execute(cleanup_kc=False)
+            finally:  # a missing figure is the likeliest reason for a cell to fail
+                _refuse_gaps(name, entries := recorder.stop_in(client.kc))
+    return entries
 
 
 def _refuse_gaps(name: str, entries: Entries) -> None:
@@ -148,14 +130,14 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--fresh", action="store_true", help="compile the comparison again")
     options = parser.parse_args()
-    insist_on_the_reference_stack()
-    known = [*SCRIPTS, *map(name_of, notebooks())]
+    require_the_reference_stack()
+    known = ["comparison", *map(name_of, notebooks())]
     if unknown := set(options.names) - set(known):
         parser.error(f"there is no {min(unknown)}; pass any of {', '.join(known)}")
     asked = {}
     for name in options.names or known:
-        if name in SCRIPTS:
-            asked[name] = run_script(name, options.fresh)
+        if name == "comparison":
+            asked[name] = run_comparison(options.fresh)
         else:
             asked[name] = run_notebook(name, nbformat.read(ROOT / name, as_version=4))
         print(f"{name}: {len(_indexed(asked[name]))} programs", flush=True)

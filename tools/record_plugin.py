@@ -1,52 +1,48 @@
 """A pytest plugin: after each notebook that nbval runs, one more test of what it priced.
 
 nbval does not compare the outputs that depend on the compiler, so it would not see a figure go.
-On the reference stack each program is lowered, and so this verifies the index as well.
-It also makes a false claim fail its cell.
 """
 
-import os
-import tempfile
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from flashlib.classroom import claims
 from flashlib.measure.compiler import recorded
-from tools import record
+from tools import record, recorder
 
-_logs = tempfile.TemporaryDirectory(prefix="flashlib-logs-")
+IS_FIRST = pytest.StashKey[bool]()
 
 
 class KeepsItsFigures(pytest.Item):
     def runtest(self) -> None:
-        if faults := record.faults(record.name_of(self.path), record.read_log(_log(self.path))):
+        notebook: Any = self.parent
+        entries = recorder.stop_in(notebook.kernel.kc)
+        if faults := record.faults(record.name_of(self.path), entries):
             pytest.fail("\n".join(faults), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, None, str]:
         return self.path, None, f"{record.name_of(self.path)} {self.name}"
 
 
-def _log(notebook: Path) -> Path:
-    return Path(_logs.name) / record.name_of(notebook).replace("/", "-")
+def pytest_addoption(parser: pytest.Parser) -> None:
+    about = "lower each program that a notebook finds through the index, and compare the two rows"
+    parser.addoption("--verify-index", action="store_true", help=about)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, Any]:
     report = yield
     if isinstance(collector, pytest.File) and collector.path.suffix == ".ipynb" and report.passed:
+        report.result[0].stash[IS_FIRST] = True
         report.result.append(KeepsItsFigures.from_parent(collector, name="keeps its figures"))
     return report
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    """A notebook's kernel starts with its first cell, and inherits this."""
-    if item.path.suffix == ".ipynb":
-        os.environ[recorded.LOG_VARIABLE] = str(_log(item.path))
-        os.environ.update(claims.STRICT)
-    else:
-        os.environ.pop(recorded.LOG_VARIABLE, None)
-        os.environ.pop(claims.VARIABLE, None)
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_setup(item: Any) -> None:
+    if IS_FIRST in item.stash:
+        # The comparison's part has a test of its own.
+        trusting = ["comparison"] if item.config.option.verify_index else recorded.index()
+        recorder.start_in(item.parent.kernel.kc, trusting)

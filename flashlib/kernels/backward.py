@@ -95,7 +95,7 @@ class Grid:
 class Scratch(NamedTuple):
     query_sums: list[Ref]  # over the keys: `sum_and_weigh` for P and for dS, and any unrounded sums
     earlier: list[Ref]  # the same, from the chunks before this one
-    semaphores: list[Ref]  # for fetching those
+    semaphores: list[Ref]  # for fetching those, and for spilling its own
     key_sums: list[Ref]  # dK and dV
     copies: list[Ref]  # of Q and dO, without their padding
     delta: Ref
@@ -142,6 +142,15 @@ def _accumulate(step: Step, scratch: Scratch) -> None:
             ref[at] += sublane_sums(x)
 
     walk(step, q, add)
+
+
+def _spill(scratch: Scratch, spilled: list[Ref]) -> None:
+    """Not with `sync_copy`, which cannot be lowered unless JAX knows the chip."""
+    copies = list(map(pltpu.make_async_copy, scratch.query_sums, spilled, scratch.semaphores))
+    for copy in copies:
+        copy.start()
+    for copy in copies:
+        copy.wait()
 
 
 def _with_earlier_chunks(
@@ -205,7 +214,7 @@ def _kernel(
             _accumulate(step, scratch)
         else:
             _with_earlier_chunks(step, scratch, spilled, meets, has_met)
-            pl.when(~is_last)(lambda: pltpu.sync_copy(scratch.query_sums, spilled))
+            pl.when(~is_last)(lambda: _spill(scratch, spilled))
 
     pl.when(is_last)(lambda: _finish_queries(step, scratch.query_sums, dq_ref, *partial_refs))
 

@@ -37,6 +37,16 @@ def kernels_on_a_tpu(program, *args):
     return program.trace(*args).lower(lowering_platforms=("tpu",)).as_text().count("@tpu_custom")
 
 
+def test_gradients_over_several_chunks_of_keys_lower_with_no_chip_named():
+    q, kv = shaped(1, 1024, 1, 128), shaped(1, 16384, 1, 128)
+
+    def gradients(*qkv):
+        out, pullback = jax.vjp(flashlib.attention, *qkv)
+        return pullback(out)
+
+    assert kernels_on_a_tpu(jax.jit(gradients), q, kv, kv) == 2
+
+
 @pytest.mark.parametrize("told_by", ["arguments", "in_shardings", "out_shardings", "set_mesh"])
 def test_plain_jit_over_two_chips_takes_the_loops_and_says_so(told_by, caplog):
     mesh = mesh_of(AUTO)

@@ -17,10 +17,14 @@ CELLS = [
     "ran.append('c')",
 ]
 FALSE_CLAIM = "from flashlib.classroom import claim\nclaim('one is two', 1 == 2)"
+NOT_RECORDED = """
+import jax.numpy as jnp
+from flashlib import measure
+_ = measure.estimate(jnp.subtract, *[measure.shaped(4096, 4096)] * 2)"""
 EDITS = """
 [[edit]]
 name = "only code"
-then = "import os; print(ran, os.getenv('FLASHLIB_RECORD'), os.getenv('FLASHLIB_COMPILER'))"
+then = "import os; print(ran, os.getenv('FLASHLIB_CLAIMS'), os.getenv('FLASHLIB_COMPILER'))"
 shows = ["['a', 'b', 'c'] None off"]
 
 [[edit]]
@@ -75,14 +79,19 @@ def failures(tmp_path_factory):
         (root / folder).mkdir(parents=True)
     nbformat.write(notebook(*CELLS), root / "notebooks/99_new.ipynb")
     nbformat.write(notebook(FALSE_CLAIM), root / "solutions/99_new.ipynb")
+    nbformat.write(notebook(NOT_RECORDED), root / "solutions/98_lost.ipynb")
     (root / "tests/edits/99_new.toml").write_text(EDITS)
     plugins = re.findall(r"-p (tools\.\w+)", (record.ROOT / "Makefile").read_text())
     options = [*(f"-p{name}" for name in plugins), "--nbval", f"--junitxml={root / 'report.xml'}"]
     environment = {name: x for name, x in os.environ.items() if name != "FLASHLIB_CLAIMS"}
+    environment["FLASHLIB_COMPILER"] = "off"
     command = [sys.executable, "-m", "pytest", f"--rootdir={root}", *options, root]
     subprocess.run(command, cwd=record.ROOT, env=environment)
     return {
-        (case.get("classname").split(".")[0], case.get("name")): "".join(case.itertext())
+        (
+            case.get("classname").removesuffix(".ipynb").removesuffix(".99_new"),
+            case.get("name"),
+        ): "".join(case.itertext())
         for case in ElementTree.parse(root / "report.xml").iter("testcase")
     }
 
@@ -115,6 +124,12 @@ def test_a_failing_edit_says_why(failures, name, words):
 
 def test_a_false_claim_fails_an_unedited_notebook(failures):
     assert "The text says that one is two" in failures["solutions", "Cell 0"]
+
+
+def test_a_notebook_that_shows_no_figure_still_fails_without_one(failures):
+    assert failures["solutions.98_lost", "Cell 0"] == ""
+    fault = failures["solutions.98_lost", "keeps its figures"]
+    assert "no recorded figure: subtract on 2 x bfloat16[4096,4096]; v5e" in fault
 
 
 def test_a_false_claim_is_never_stored(monkeypatch):

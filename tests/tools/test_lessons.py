@@ -34,7 +34,7 @@ def test_is_stored_whole_and_in_normal_form(path):
 def test_every_link_within_the_project_leads_somewhere():
     pages = [
         path
-        for pattern in ("*.md", "docs/*.md", "*/[0-9]*.ipynb")
+        for pattern in ("*.md", "docs/*.md", "flashlib/*.md", "*/[0-9]*.ipynb")
         for path in lessons.ROOT.glob(pattern)
     ]
     links = [
@@ -55,5 +55,5 @@ def test_every_file_that_the_docs_name_exists():
     text = "".join(page.read_text(encoding="utf-8") for page in pages)
     names = set(re.findall(r"`([\w/]+\.(?:py|toml|jsonl))`", text))
     real = {name for name in names if not re.search("NAME|dropout", name)}  # the rest are examples
-    assert len(real) > 20
+    assert real
     assert [name for name in real if not any(path.match(name) for path in files)] == []

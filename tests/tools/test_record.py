@@ -1,7 +1,6 @@
+import functools
 import json
-import os
 import shutil
-import subprocess
 import sys
 
 import jax.numpy as jnp
@@ -9,12 +8,15 @@ import nbformat
 import pytest
 
 import flashlib
-from flashlib import measure
+from flashlib import measure, pallas_basics
+from flashlib.checks import on_chip
 from flashlib.host import stack
+from flashlib.measure import estimating
 from flashlib.measure.compiler import recorded, worker
 from flashlib.measure.compiler.report import Report
 from tests.measure.compiling import on_the_reference_stack
-from tools import lessons, modules, record
+from tools import lessons, modules, record, recorder
+from tools.recorder import Recorder
 
 CELL = """
 import jax.numpy as jnp
@@ -44,51 +46,68 @@ def lesson(path, code):
     return path
 
 
-@pytest.mark.parametrize("name", record.SCRIPTS)
-def test_keeps_its_figures(name, monkeypatch):
+@pytest.mark.slow
+def test_the_index_leads_each_program_of_the_comparison_to_its_own_row(monkeypatch):
     """tools/record_plugin.py does the same for each notebook."""
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
-    entries = record.run_script(name)
+    entries = record.run_comparison()
     assert entries
-    assert record.faults(name, entries) == []
+    assert record.faults("comparison", entries) == []
 
 
 def test_the_index_has_no_part_that_nothing_verifies():
-    assert recorded.index().keys() <= {*record.SCRIPTS, *map(record.name_of, record.notebooks())}
+    assert recorded.index().keys() <= {"comparison", *map(record.name_of, record.notebooks())}
 
 
-def test_each_way_of_losing_a_figure_is_a_fault():
-    (first, *rest) = entries = record.run_script("released")
+def naive_entries(trusting=()):
+    with Recorder(trusting) as entries:
+        measure.compare([measure.Workload(n) for n in (512, 1024)], ["naive"], use_device=False)
+    return entries
+
+
+def test_each_way_of_losing_a_figure_is_a_fault(folder):
+    (first, second) = entries = naive_entries()
+    record.store({"new": entries})
+    assert record.faults("new", entries) == []
     for changed, words in [
-        ([first | {"is_recorded": False}, *rest], "no recorded figure: add(block=(8, 128))"),
-        ([*entries, first | {"source": "renamed"}], "run `make record ONLY=released`"),
-        ([first | {"program": rest[0]["program"]}, *rest], "the index is out of date"),
-        (rest, "no longer priced: add(block=(8, 128))"),
+        ([first | {"is_recorded": False}, second], f"no recorded figure: {first['about']}"),
+        ([*entries, first | {"source": "renamed"}], "run `make record ONLY=new`"),
+        ([first | {"program": second["program"]}, second], "the index is out of date"),
+        ([second], "no longer priced: "),
     ]:
-        assert words in record.faults("released", changed)[0]
+        assert words in record.faults("new", changed)[0]
+
+
+@on_the_reference_stack
+def test_an_index_that_leads_to_the_wrong_row_is_found_out_unless_it_is_trusted(monkeypatch):
+    first, second = right = naive_entries()
+    wrong = recorded._sources() | {first["source"]: second["program"]}
+    monkeypatch.setattr(recorded, "_sources", lambda: wrong)
+    assert naive_entries() == right
+    assert naive_entries(trusting=["comparison"])[0]["program"] == second["program"]
 
 
 @on_the_reference_stack
 def test_only_a_program_that_calls_the_library_may_lack_a_row(monkeypatch):
-    def script(_):
-        x = measure.shaped(1, 136, 1, 8)
-        return [measure.estimate(fn, x, x, x) for fn in (flashlib.attention, jnp.clip)]
-
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
-    monkeypatch.setitem(record.SCRIPTS, "new", script)
-    (fault,) = record.faults("new", record.run_script("new"))
+    x = measure.shaped(1, 136, 1, 8)
+    with Recorder() as entries:
+        for fn in (flashlib.attention, jnp.clip):
+            measure.estimate(fn, x, x, x)
+    (fault,) = record.faults("new", entries)
     assert fault.startswith("no recorded figure: clip")
 
 
-def test_a_lesson_whose_output_is_ignored_still_fails_without_its_figures(tmp_path):
-    path = lesson(tmp_path / "notebooks/99_new.ipynb", CELL.replace("matmul", "subtract"))
-    command = [sys.executable, "-m", "pytest", "-p", "tools.record_plugin", "--nbval-lax", path]
-    environment = os.environ | {"FLASHLIB_COMPILER": "off"}
-    result = subprocess.run(
-        command, cwd=record.ROOT, env=environment, capture_output=True, text=True
-    )
-    assert "1 failed, 1 passed" in result.stdout
-    assert "no recorded figure: subtract on 2 x bfloat16[4096,4096]; v5e" in result.stdout
+def test_an_answer_that_is_marked_by_the_compiler_is_kept_out_of_the_record(monkeypatch):
+    asked = []
+    monkeypatch.setattr(measure, "has_compiler", lambda: True)
+    monkeypatch.setattr(estimating, "listeners", [lambda *question: asked.append(question)])
+    answer = functools.partial(pallas_basics.pallas_matmul, block_size=128)
+    with Recorder() as entries:
+        on_chip.check_on_chip(
+            answer, on_chip.Target((measure.shaped(128, 384), measure.shaped(384, 128)))
+        )
+    assert asked and not entries
 
 
 @on_the_reference_stack
@@ -129,13 +148,14 @@ def test_what_a_compiler_says_is_added_once_and_replaces_no_row(folder, monkeypa
     """The compiler is a stand-in, which gives whatever footprint it is told to."""
     table, x = folder / recorded.TABLE, measure.shaped(8, 128)
     before = table.read_text(encoding="utf-8")
-    monkeypatch.setitem(record.SCRIPTS, "new", lambda _: measure.estimate(jnp.sinh, x))
     with monkeypatch.context() as compiling:
         compiling.setattr(stack, "has_compiler", lambda: True)
-        compiling.setattr(recorded.metadata, "version", lambda _: "1")
+        compiling.setattr(recorder.metadata, "version", lambda _: "1")
         for footprint in (5, 5, 7):
             compiling.setattr(worker, "ask", lambda _, size=footprint: Report(size, 0))
-            record.store({"new": record.run_script("new")})
+            with Recorder() as entries:
+                measure.estimate(jnp.sinh, x)
+            record.store({"new": entries})
     added = table.read_text(encoding="utf-8").removeprefix(before).splitlines()
     assert [json.loads(row)["report"]["footprint"] for row in added] == [5, 7]
     reading = measure.estimate(jnp.sinh, x, using="compiler")
