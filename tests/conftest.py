@@ -1,13 +1,13 @@
 import gc
 import os
 
-# Before NumPy and JAX load. The tests' arrays are small, so compiling costs far more than running.
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
-os.environ["XLA_FLAGS"] = (
-    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
-    "--xla_cpu_parallel_codegen_split_count=1 "
+# Compiling costs the tests far more than running. These flags halve their time.
+QUICK_TO_COMPILE = (
+    "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1 "
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
 )
+os.environ["XLA_FLAGS"] = f"{QUICK_TO_COMPILE} --xla_backend_optimization_level=0"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads; idle threads spin on the other core
 
 import jax
 import pytest
@@ -19,6 +19,8 @@ import flashlib  # noqa: F401  keeps libtpu from asking a metadata server
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
 jax.config.update("jax_num_cpu_devices", 8)  # for shard_map
+jax.devices()  # XLA has now read its flags. The notebooks train models, and need faster code.
+os.environ["XLA_FLAGS"] = f"{QUICK_TO_COMPILE} --xla_backend_optimization_level=1"
 
 gc.set_threshold(200_000)  # tracing makes millions of objects, and few cycles
 

@@ -80,7 +80,7 @@ def stop_in(kernel: Any) -> Entries:
 @run_sync
 async def _evaluate(kernel: Any, code: str, expression: str) -> dict[str, Any]:
     """Silently, and importing no name, so that no cell's number or result depends on it."""
-    asked = kernel.execute(code, silent=True, user_expressions={"it": expression}, reply=True)
+    asked = kernel.execute_interactive(code, silent=True, user_expressions={"it": expression})
     reply = (await ensure_async(asked))["content"]
     result = reply["user_expressions"]["it"] if reply["status"] == "ok" else reply
     if result["status"] != "ok":

@@ -7,7 +7,10 @@ The slides and sheets of `--plan` need a few more packages, all in pure Python.
 import argparse
 from pathlib import Path
 
-from flashlib.course import plans
+from flashlib.cli.lab import tally
+from flashlib.course import contents, plans
+
+KAGGLE_LIMIT_BYTES = 1_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +34,7 @@ def run(options: argparse.Namespace) -> int:
     if not (plan or options.directory):
         raise ValueError("DIR is missing; name a folder to write the notebooks into")
     directory = options.directory or Path(f"workshop-{options.plan}")
-    repository = None
+    repository, with_solutions = None, not options.no_solutions
     if options.repo is not None:
         repository = Repository.holding(directory, options.repo, options.branch or "main")
     elif options.branch:
@@ -39,7 +42,36 @@ def run(options: argparse.Namespace) -> int:
     if plan:
         from flashlib.course.export import kit
 
-        kit.export(plan, directory, repository, not options.no_solutions)
+        files = kit.export(plan, repository, with_solutions)
     else:
-        notebooks.export(directory, repository, not options.no_solutions, options.workshop)
+        files = notebooks.export(repository, with_solutions, options.workshop)
+    is_whole = _write(files | contents.pages(), directory)
+    solutions = [*directory.glob("solutions/*.ipynb"), *directory.glob("*_solutions.ipynb")]
+    if solutions and not with_solutions:
+        print(f"Beware: {directory} still holds solutions. Export into an empty folder.")
+    elif not is_whole:
+        print("For a whole set with these options, export into an empty folder.")
+    elif repository:
+        print(
+            f"Push them as {repository.folder}/ on the {repository.branch} branch of "
+            f"{repository.name}. The first is then at\n  {repository.on_colab(next(iter(files)))}"
+        )
+    else:
+        print("Upload any one of the notebooks to Colab or Kaggle, and run it.")
+    if plan:
+        timetable = directory / f"{plan.name}_timetable.html"
+        print(f"Open {timetable} first: it says what each file is for.")
     return 0
+
+
+def _write(files: dict[str, bytes], directory: Path) -> bool:
+    """False if any file was left as it was, though it differs."""
+    written, kept = contents.hand_out(files, directory)
+    print(tally(directory, written, same=len(files) - written - len(kept)))
+    if kept:
+        print("Left alone, since they differ from these; move one away to get it afresh:")
+        print(*(f"  {path}" for path in kept), sep="\n")
+    for file, content in files.items():
+        if file.endswith(".ipynb") and len(content) >= KAGGLE_LIMIT_BYTES:
+            print(f"{file} is over 1 MB, which Kaggle refuses; for Kaggle, join fewer lessons.")
+    return not kept

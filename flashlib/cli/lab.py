@@ -47,11 +47,18 @@ def run(options: argparse.Namespace) -> int:
     statuses = upgrade.update(contents.notebooks() | contents.pages(), options.directory)
     count = list(statuses.values()).count
     written = count(upgrade.Status.WRITTEN) + count(upgrade.Status.BESIDE)
-    print(contents.tally(options.directory, written, count(upgrade.Status.CURRENT)))
+    print(tally(options.directory, written, count(upgrade.Status.CURRENT)))
     for status, heading in HEADINGS.items():
         if paths := [f"  {path}" for path in statuses if statuses[path] is status]:
             print(heading, *paths, sep="\n")
     return 0 if options.copy_only else serve(options.directory, options.ip)
+
+
+def tally(directory: Path, written: int, same: int) -> str:
+    summary = f"Wrote {written} {'file' if written == 1 else 'files'} into {directory}."
+    if same:
+        summary += f" Left alone {same} that {'is' if same == 1 else 'are'} up to date."
+    return summary
 
 
 def serve(directory: Path, ip: str) -> int:

@@ -48,8 +48,8 @@ def _root() -> Path:
     )
 
 
-def hand_out(files: Mapping[str, bytes], directory: Path) -> bool:
-    """Write the files that are missing, and say which of the others differ. False if any do."""
+def hand_out(files: Mapping[str, bytes], directory: Path) -> tuple[int, list[Path]]:
+    """Write the files that are missing. Returns how many were, and the others that differ."""
     written, kept = 0, []
     for name, content in files.items():
         target = directory / name
@@ -57,11 +57,7 @@ def hand_out(files: Mapping[str, bytes], directory: Path) -> bool:
             written += 1
         elif not target.is_file() or target.read_bytes() != content:
             kept.append(target)
-    print(tally(directory, written, same=len(files) - written - len(kept)))
-    if kept:
-        print("Left alone, since they differ from these; move one away to get it afresh:")
-        print(*(f"  {path}" for path in kept), sep="\n")
-    return not kept
+    return written, kept
 
 
 def write_missing(target: Path, content: bytes) -> bool:
@@ -73,10 +69,3 @@ def write_missing(target: Path, content: bytes) -> bool:
             f"cannot make {target.parent} ({error.strerror}); name another DIR"
         ) from error
     return write_whole(target, content)
-
-
-def tally(directory: Path, written: int, same: int) -> str:
-    summary = f"Wrote {written} {'file' if written == 1 else 'files'} into {directory}."
-    if same:
-        summary += f" Left alone {same} that {'is' if same == 1 else 'are'} up to date."
-    return summary

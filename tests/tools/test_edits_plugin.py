@@ -88,10 +88,7 @@ def failures(tmp_path_factory):
     command = [sys.executable, "-m", "pytest", f"--rootdir={root}", *options, root]
     subprocess.run(command, cwd=record.ROOT, env=environment)
     return {
-        (
-            case.get("classname").removesuffix(".ipynb").removesuffix(".99_new"),
-            case.get("name"),
-        ): "".join(case.itertext())
+        (case.get("classname").split(".99_new")[0], case.get("name")): "".join(case.itertext())
         for case in ElementTree.parse(root / "report.xml").iter("testcase")
     }
 
@@ -127,8 +124,8 @@ def test_a_false_claim_fails_an_unedited_notebook(failures):
 
 
 def test_a_notebook_that_shows_no_figure_still_fails_without_one(failures):
-    assert failures["solutions.98_lost", "Cell 0"] == ""
-    fault = failures["solutions.98_lost", "keeps its figures"]
+    assert failures["solutions.98_lost.ipynb", "Cell 0"] == ""
+    fault = failures["solutions.98_lost.ipynb", "keeps its figures"]
     assert "no recorded figure: subtract on 2 x bfloat16[4096,4096]; v5e" in fault
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 import nbformat
 from nbformat import NotebookNode
@@ -19,7 +18,6 @@ ASK_FOR_A_TPU = {
     "colab": {"gpuType": "V5E1", "toc_visible": True},
     "kaggle": {"accelerator": "tpuV5e8", "isInternetEnabled": True, "isGpuEnabled": False},
 }
-KAGGLE_LIMIT_BYTES = 1_000_000
 FOLDED = {"cellView": "form", "_kg_hide-input": True, "jupyter": {"source_hidden": True}}
 _LINK = re.compile(r"\[([^\]]+)\]\(((?:\.\./\w+/)?\w+\.(?:ipynb|md))\)")
 _NEXT_LESSON = re.compile(r"\s*^Next: .*", re.M)
@@ -27,8 +25,9 @@ _ABOUT_SOLUTIONS = re.compile(r" The \[solutions\]\([^)]*\)[^.]*\.")
 
 
 def export(
-    directory: Path, repository: Repository | None, with_solutions: bool, lessons: str | None
-) -> None:
+    repository: Repository | None, with_solutions: bool, lessons: str | None
+) -> dict[str, bytes]:
+    """The files, by their paths."""
     notebooks = read_course(with_solutions)
     files = {name: [name] for name in notebooks} if lessons is None else _joins(lessons, notebooks)
     homes = {part: file for file, parts in files.items() for part in parts}
@@ -39,7 +38,7 @@ def export(
             file: workshop.joined({part: notebooks[part] for part in parts})
             for file, parts in files.items()
         }
-    write_out(notebooks, {}, directory, repository, with_solutions)
+    return for_a_host(notebooks, repository)
 
 
 def read_course(with_solutions: bool) -> dict[str, NotebookNode]:
@@ -50,14 +49,9 @@ def read_course(with_solutions: bool) -> dict[str, NotebookNode]:
     }
 
 
-def write_out(
-    notebooks: Mapping[str, NotebookNode],
-    others: Mapping[str, bytes],
-    directory: Path,
-    repository: Repository | None,
-    with_solutions: bool,
-) -> None:
-    """Make the notebooks ready for a host, write whatever is missing, and say what comes next."""
+def for_a_host(
+    notebooks: Mapping[str, NotebookNode], repository: Repository | None
+) -> dict[str, bytes]:
     setup = (
         first_cell.from_repository(repository.name, repository.branch)
         if repository
@@ -70,22 +64,7 @@ def write_out(
             first_line, _, rest = title.source.partition("\n")
             title.source = f"{first_line}\n\n{repository.badges(file)}\n{rest}"
         files[file] = _finished(notebook, setup, is_folded=repository is None)
-    is_whole = contents.hand_out({**files, **others, **contents.pages()}, directory)
-    for file, content in files.items():
-        if len(content) >= KAGGLE_LIMIT_BYTES:
-            print(f"{file} is over 1 MB, which Kaggle refuses; for Kaggle, join fewer lessons.")
-    solutions = [*directory.glob("solutions/*.ipynb"), *directory.glob("*_solutions.ipynb")]
-    if solutions and not with_solutions:
-        print(f"Beware: {directory} still holds solutions. Export into an empty folder.")
-    elif not is_whole:
-        print("For a whole set with these options, export into an empty folder.")
-    elif repository:
-        print(
-            f"Push them as {repository.folder}/ on the {repository.branch} branch of "
-            f"{repository.name}. The first is then at\n  {repository.on_colab(next(iter(files)))}"
-        )
-    else:
-        print("Upload any one of the notebooks to Colab or Kaggle, and run it.")
+    return files
 
 
 def _joins(lessons: str, notebooks: Mapping[str, NotebookNode]) -> dict[str, list[str]]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from flashlib.course.export import notebooks
 from flashlib.course.export.kit import deck, handout, sheets
 from flashlib.course.export.repository import Repository
@@ -11,8 +9,9 @@ from flashlib.course.plans import WorkshopPlan
 
 
 def export(
-    plan: WorkshopPlan, directory: Path, repository: Repository | None, with_solutions: bool
-) -> None:
+    plan: WorkshopPlan, repository: Repository | None, with_solutions: bool
+) -> dict[str, bytes]:
+    """The files, by their names."""
     course, file = notebooks.read_course(with_solutions), f"{plan.name}_handout.ipynb"
     link = repository.on_colab(file) if repository else None
     pages = {
@@ -30,5 +29,4 @@ def export(
         pages["quiz_key.html"] = sheets.quiz(plan, is_key=True)
         books[f"{plan.name}_solutions.ipynb"] = handout.solutions(plan, course)
     others = {f"{plan.name}_{name}": text.encode() for name, text in pages.items()}
-    notebooks.write_out(books, others, directory, repository, with_solutions)
-    print(f"Open {directory / f'{plan.name}_timetable.html'} first: it says what each file is for.")
+    return notebooks.for_a_host(books, repository) | others
