@@ -16,7 +16,9 @@ $(error LIBTPU is '$(LIBTPU)'; pass LIBTPU=required or LIBTPU=no, or leave it ou
 endif
 MAKEFLAGS += --no-print-directory
 PYTEST = $(BIN)/python -m pytest -p tools.not_run_plugin
-SUITE = JAX_PLATFORMS=cpu $(PYTEST) -p tools.record_plugin -p tools.edits_plugin -q --nbval \
+# With huge pages, the large arrays of the lessons cost far fewer page faults on Linux.
+SUITE = JAX_PLATFORMS=cpu GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(PYTEST) \
+	-p tools.record_plugin -p tools.edits_plugin -q --nbval \
 	-n 2 --dist loadfile --no-loadscope-reorder --durations 10
 WHICH = $(if $(filter test-all,$(MAKECMDGOALS)),--verify-index,-m "not slow")
 HAS_COMPILER = $(BIN)/python -c 'from flashlib import measure; exit(not measure.has_compiler())'

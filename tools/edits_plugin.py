@@ -37,6 +37,7 @@ class SurvivesAnEdit(pytest.Item):
     def __init__(self, *, edit: dict[str, Any], cells: list[str], **options: Any) -> None:
         super().__init__(**options)
         self.edit, self.cells = edit, cells  # a lesson's edits share its cells
+        self.add_marker("slow")
 
     def runtest(self) -> None:
         _refuse_misspellings(self.edit)

@@ -66,6 +66,7 @@ def start_in(kernel: Any, trusting: Iterable[str] = ()) -> None:
     """`kernel` is a Jupyter client. This also makes a lesson's false claim an error."""
     code = (
         f"__import__('os').environ.update({claims.STRICT})\n"
+        "__import__('gc').set_threshold(200_000)\n"  # the default costs tracing a fifth of its time
         f"_recorder = __import__('tools.recorder').recorder.Recorder({list(trusting)})"
     )
     _evaluate(kernel, code, "None")

@@ -21,7 +21,8 @@ def test_in_part(record_property):
 
 def test_the_last_line_counts_only_what_needed_the_compiler(tmp_path):
     (tmp_path / "test_some.py").write_text(TESTS)
-    command = [sys.executable, "-m", "pytest", "-p", "tools.not_run_plugin", "-n", "1", tmp_path]
+    plugins = ["--disable-plugin-autoload", "-p", "xdist.plugin", "-p", "tools.not_run_plugin"]
+    command = [sys.executable, "-m", "pytest", *plugins, "-n", "1", tmp_path]
     *_, part, _, last = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
     assert part == "Not run without libtpu: test_in_part: its last step"
     assert last == "Not run for want of libtpu, the TPU compiler: 3 tests, and part of 1 more."

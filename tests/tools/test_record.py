@@ -110,6 +110,7 @@ def test_an_answer_that_is_marked_by_the_compiler_is_kept_out_of_the_record(monk
     assert asked and not entries
 
 
+@pytest.mark.slow
 @on_the_reference_stack
 class TestMakeLessons:
     @pytest.fixture

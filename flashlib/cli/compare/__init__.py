@@ -1,6 +1,7 @@
 """`flashlib compare`: lesson 08's tables in a terminal, or a report on saved results."""
 
 import argparse
+import gc
 from pathlib import Path
 
 from flashlib.host import devices
@@ -28,6 +29,7 @@ def run(options: argparse.Namespace) -> int:
             return report.pool(options.load, options.plot or Path("comparison.png"))
 
     devices.take_the_chip(options.as_typed)
+    gc.set_threshold(200_000)  # tracing makes millions of objects, and few cycles
     from flashlib.cli.compare import printing
 
     chip = options.chip or "v5e"
