@@ -41,3 +41,11 @@ def strict_jax():
     """No implicit promotion of rank or dtype, as in JAX's own tests."""
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """JAX's caches grow to millions of objects, which every later collection would visit."""
+    yield
+    gc.collect()
+    gc.freeze()

@@ -10,6 +10,8 @@ import pytest
 
 from tools import edits_plugin, lessons, record
 
+pytestmark = pytest.mark.slow  # as the edits themselves are
+
 CELLS = [
     "from flashlib.classroom import claim\nran = []",
     "block = 4\nran.append('a')",
