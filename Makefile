@@ -72,7 +72,7 @@ lint: $(READY)
 # SEEDS=400 draws more calls of flashlib.attention. ONLY=ring keeps the calls with that in their name.
 SEEDS ?= 32
 MOSAIC_VENV ?= .venv-mosaic
-mosaic: $(INSTALLED) $(MOSAIC_VENV)/.ready
+mosaic: $(READY) $(MOSAIC_VENV)/.ready
 	JAX_PLATFORMS=cpu $(BIN)/python -m tests.mosaic $(MOSAIC_VENV)/bin/python --seeds $(SEEDS) --only "$(ONLY)"
 
 modules: $(READY)
