@@ -48,6 +48,7 @@ test: $(READY)
 
 # It is `test` with nothing left out, so that no notebook runs twice.
 test-all: test
+	@:
 
 test-oldest:
 	$(MAKE) test-all VENV=.venv-oldest PYTHON="$$(python3 tools/find_python.py 3.11)"
