@@ -82,12 +82,13 @@ def time_kernel(demand: Demand, core: Core) -> Timing:
     def with_latency(seconds: Seconds) -> Seconds:
         return np.add(seconds, core.dma_latency, out=seconds.copy(), where=seconds > 0)
 
-    fetch, write = demand.fetched / core.read_rate, demand.written / core.write_rate
+    fetch = core.transfer_seconds(demand.fetched, 0)
+    write = core.transfer_seconds(0, demand.written)
     copying = np.zeros_like(computing)
     copying[:-1] += fetch[1:]
     copying[1:] += write[:-1]
-    before = with_latency(demand.fetched_alone / core.read_rate)
-    after = with_latency(demand.written_alone / core.write_rate)
+    before = with_latency(core.transfer_seconds(demand.fetched_alone, 0))
+    after = with_latency(core.transfer_seconds(0, demand.written_alone))
     lengths = before + np.maximum(computing, with_latency(copying)) + after
     first_fetch = core.launch + float(with_latency(fetch[:1]).sum())
     last_write = float(with_latency(write[-1:]).sum())
