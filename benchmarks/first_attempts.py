@@ -7,6 +7,7 @@ Whether a diagnosis is true takes a reader: --read prints each slip beside what 
 
 import argparse
 import collections
+import textwrap
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -16,18 +17,17 @@ from flashlib.checks.verdict import CheckFailed
 from tools import answers
 
 FOLDER = Path(__file__).with_name("attempts")
-NAMELESS = {"unnamed", "raises"}
 FAULTS = ("wrong but passed", "right but refused")
 
 
 def outcome_of(attempt: dict[str, Any]) -> tuple[str, str]:
-    """How the check did, and the first line of what it said."""
+    """How the check did, and what it said."""
     name = attempt["exercise"]
     try:
         examine(name, answers.define(name, attempt["code"]))
     except CheckFailed as failure:
-        wrong = "wrong, with no name" if set(failure.mistakes) <= NAMELESS else "wrong and named"
-        return "right but refused" if attempt["is_right"] else wrong, str(failure).splitlines()[0]
+        wrong = "wrong, with no name" if failure.mistakes == ("unnamed",) else "wrong and named"
+        return "right but refused" if attempt["is_right"] else wrong, str(failure)
     return "right and passed" if attempt["is_right"] else "wrong but passed", f"{name}: passed"
 
 
@@ -42,7 +42,7 @@ def main() -> int:
             outcome, said = outcome_of(attempt)
             counts[outcome] += 1
             if options.read or outcome in FAULTS:
-                print(f"{outcome}: {attempt['slip']}\n    {said}", flush=True)
+                print(f"{outcome}: {attempt['slip']}\n{textwrap.indent(said, '    ')}", flush=True)
         summary = "; ".join(f"{n} {outcome}" for outcome, n in sorted(counts.items()))
         print(f"{path.name}, {counts.total()} attempts: {summary}", flush=True)
         faults += sum(counts[fault] for fault in FAULTS)

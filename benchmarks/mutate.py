@@ -18,7 +18,6 @@ from typing import Any
 from flashlib.checks import catalogue
 from flashlib.checks.checking import examine
 from flashlib.checks.verdict import CheckFailed
-from flashlib.measure import has_compiler
 from tools import answers
 
 EQUIVALENT = Path(__file__).with_name("equivalent_mutants.toml")
@@ -74,8 +73,6 @@ def time_out(*_: object) -> None:
 
 
 def main() -> int:
-    if not has_compiler():
-        print("With no TPU compiler, a mutant that fails by less than the trace's error is MISSED.")
     signal.signal(signal.SIGALRM, time_out)
     equivalent = tomllib.loads(EQUIVALENT.read_text(encoding="utf-8"))
     counts: collections.Counter[str] = collections.Counter()

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from flashlib.checks import evidence
+from flashlib.checks import evidence, program_faults
 from flashlib.checks.answer import Answer
 from flashlib.checks.cases import ROUGH, Case, Values
 from flashlib.checks.rubric import Rubric, outcome_of
@@ -52,17 +52,20 @@ def check_totals(answer: Answer, rubric: Rubric, case: Case, may_refuse: bool = 
     """
     try:
         outcome = outcome_of(answer, rubric.model, in_bf16(case))
-    except Diagnosis as found:
-        if found.mistakes == ("carry_changed",):
-            found.mistakes = ("state_follows_inputs",)
+    except Diagnosis as error:
+        if "carry_changed" in error.notes:
+            error.notes = {"state_follows_inputs": {}}
         elif may_refuse:
             return
         raise
-    if not outcome.is_right:
-        # Wrong in f32 as well, it has some other fault that only so many tiles bring out.
-        is_the_dtype = answer.is_right(rubric.model, case)
-        mistake = "accumulator_bf16" if is_the_dtype else "many_tiles"
-        raise evidence.shown(Diagnosis(mistake), outcome, rubric.outputs)
+    if outcome.is_right:
+        return
+    if answer.is_right(rubric.model, case):
+        found = Diagnosis().add(*program_faults.causes(answer, rubric.model, [outcome]))
+        found = found if found.notes else Diagnosis(case.kind)
+    else:  # it is wrong in f32 as well, so the dtype is not to blame
+        found = Diagnosis("many_tiles")
+    raise evidence.shown(found, outcome, rubric.outputs)
 
 
 def remark_on_totals(answer: Answer, rubric: Rubric, case: Case) -> str | None:
@@ -70,9 +73,9 @@ def remark_on_totals(answer: Answer, rubric: Rubric, case: Case) -> str | None:
     try:
         check_totals(answer, rubric, case, may_refuse=True)
     except Diagnosis as found:
-        if found.mistakes == ("many_tiles",):
+        if "many_tiles" in found.notes:
             raise
-        if found.mistakes == ("accumulator_bf16",):
+        if "accumulator_bf16" in found.notes:
             return "on bf16 inputs, though, it would keep a total in bf16, and lose small additions"
     return None
 

@@ -1,17 +1,15 @@
-"""The capstone's attention in float64, the mistakes that it can make, and two looks at its mask."""
+"""The capstone's attention in float64, the mistakes that it can make, and its longest window."""
 
 import numpy as np
 
-from flashlib.checks import evidence
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import ROUGH, Case, Values, is_wrong
+from flashlib.checks.forward_model import skipping
 from flashlib.checks.pallas_rules import INTERPRETED, traced_afresh
 from flashlib.checks.rubric import Mistake
 from flashlib.checks.verdict import Diagnosis, given
-from flashlib.checks.weights import read_weights
 from flashlib.measure.reference import exact_softmax
 
-# A wrong mask has no model, since what it does depends on the tiles that the answer skips.
 MISTAKES: list[Mistake] = [
     ("no_cap", {"capped": lambda s, cap, scale: s * scale}),
     ("no_scale", {"capped": lambda s, cap, scale: cap * np.tanh(s / cap)}),
@@ -19,6 +17,17 @@ MISTAKES: list[Mistake] = [
     ("cap_before_scale", {"capped": lambda s, cap, scale: cap * np.tanh(s / cap) * scale}),
     ("cap_half_applied", {"capped": lambda s, cap, scale: cap * np.tanh(s * scale)}),
     ("cap_half_applied", {"capped": lambda s, cap, scale: np.tanh(s * scale / cap)}),
+    *skipping(
+        [
+            *(("window_off_by_one", {"widths": lambda w, n=n: w + n}) for n in (1, -1)),
+            ("window_of_another", {"widths": lambda w: w[:1]}),
+            *(("anchors_off_by_one", {"anchored": lambda a, n=n: a + n}) for n in (1, -1)),
+            ("anchors_unseen", {"anchored": lambda a: 0}),
+            ("anchors_seen_early", {"is_early": True}),
+            ("mask_off_by_one", {"diagonal": -1}),
+            ("cap_after_mask", {"caps_hidden": True}),
+        ]
+    ),
 ]
 
 
@@ -31,10 +40,24 @@ def anchored(
     cap: float,
     block: int,
     capped: Function = lambda s, cap, scale: cap * np.tanh(s * scale / cap),
+    widths: Function = lambda windows: windows,
+    anchored: Function = lambda anchors: anchors,
+    is_early: bool = False,
+    diagonal: int = 0,
+    caps_hidden: bool = False,
+    skips: bool = False,  # the tiles that the right mask hides
 ) -> Values:
     i, j = np.ogrid[: q.shape[1], : k.shape[1]]
-    seen = (j <= i) & ((j < anchors) | (i - j < windows[:, None, None]))
-    return exact_softmax(capped(q @ k.mT, cap, q.shape[2] ** -0.5), seen) @ v
+    is_anchor, is_near = j < anchored(anchors), i - j < widths(windows)[:, None, None]
+    seen = ((j <= i + diagonal) & (is_anchor | is_near)) | (is_early & is_anchor)
+    s = capped(q @ k.mT, cap, q.shape[2] ** -0.5)
+    if caps_hidden:
+        s, seen = np.where(seen, s, -cap), np.ones_like(seen)
+    if skips:
+        i, j = i // block, j // block
+        nearest = (i - j - 1) * block + 1
+        seen = seen & (j <= i) & ((j * block < anchors) | (nearest < windows[:, None, None]))
+    return exact_softmax(s, seen) @ v
 
 
 def check_a_long_window(fn: Function) -> None:
@@ -47,31 +70,3 @@ def check_a_long_window(fn: Function) -> None:
         (got,) = Answer(traced_afresh(fn)).values(case)
         if (wrong := is_wrong(got, ramp / 2, ROUGH / 10)).any():
             raise Diagnosis("long_window_cut", query=np.argwhere(wrong)[0, 1])
-
-
-def probe_anchored(answer: Answer, model: Function, case: Case) -> Diagnosis | None:
-    """With equal scores, and values that each mark one key, the output is the keys' weights."""
-    q, _, _, windows = case.arrays
-    got, right = read_weights(answer, model, case.with_array(0, 0 * q))
-    if not np.isfinite(got).all():
-        return None
-    if (is_misplaced := (got > 0) != (right > 0)).any():
-        head, query, key = np.argwhere(is_misplaced)[0]
-        stray, cap = got[head, query, key], case.settings[1]
-        if stray and np.isclose(stray, np.exp(-cap) * got[head, query].max(), rtol=ROUGH):
-            return Diagnosis("cap_after_mask")
-        keys, wanted = (evidence.listed(np.flatnonzero(x[head, query] > 0)) for x in (got, right))
-        place = {"head": head, "window": windows[head], "query": query}
-        return Diagnosis("wrong_keys_in_head", **place, keys=keys, wanted=wanted)
-    if np.allclose(got, right, rtol=ROUGH):
-        return Diagnosis("right_keys_wrong_scores")
-    return _uneven_weights(got, right)
-
-
-def _uneven_weights(got: Values, right: Values) -> Diagnosis:
-    head, query, _ = np.argwhere(~np.isclose(got, right, rtol=ROUGH))[0]
-    weights = got[head, query]
-    if not np.isclose(weights.sum(), 1, rtol=ROUGH):
-        return Diagnosis("weights_do_not_sum", query=query, total=weights.sum())
-    keys = evidence.listed(np.flatnonzero(weights > right[head, query]))
-    return Diagnosis("keys_counted_again", query=query, keys=keys)

@@ -61,12 +61,15 @@ class Answer:
             raise explain(error) from error
         if result is None:
             raise Diagnosis("returns_nothing")
-        results = list(result) if isinstance(result, tuple | list) else [result]
+        is_several = isinstance(result, tuple | list)
+        results = list(result) if is_several else [result]
+        if is_several and len(results) == 1:  # as from a Pallas call whose out_shape is a list
+            got = f"a {type(result).__name__} of one item"
+            raise Diagnosis("wrong_count", wanted="the result itself", got=got)
         for x in results:
             if not isinstance(x, jax.Array | np.ndarray | numbers.Real):
-                raise Diagnosis(
-                    "wrong_count", wanted="arrays or numbers", got=f"a {type(x).__name__}"
-                )
+                got = f"a {type(x).__name__}" + (" among its results" if is_several else "")
+                raise Diagnosis("wrong_count", wanted="arrays or numbers", got=got)
         return results
 
     def _bind(self, case: Case) -> Function:

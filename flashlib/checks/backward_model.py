@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from flashlib.checks.cases import Case, Values
-from flashlib.checks.forward_model import CAUSAL, SCALES, Variant, visible
+from flashlib.checks.forward_model import CAUSAL, Variant, scale_of, visible
 from flashlib.checks.inputs import normal
 from flashlib.checks.rubric import Mistake
 from flashlib.measure.reference import Visible, exact_attention, exact_gradients, exact_logsumexp
@@ -30,7 +30,6 @@ class BackwardVariant(Variant):
     transposed: str = "kv"  # the gradients whose tile is transposed
     q_range: tuple[int, int | None] = (0, None)  # of the tiles that are visited
     k_range: tuple[int, int | None] = (0, None)
-    swapped: bool = False
     crossed: bool = False  # dQ takes Q, and dK takes K
     dv_from: str = "p"
     dp_from: str = "d_out"
@@ -53,7 +52,7 @@ def model_backward(
     q_tiles = np.arange(len(q)).reshape(-1, block)[slice(*r.q_range)]
     k_tiles = np.arange(len(k)).reshape(-1, block)[slice(*r.k_range)]
     for i, j in itertools.product(q_tiles, k_tiles):
-        s = q[i] @ k[j].T * SCALES[r.scale](q.shape[1], len(q))
+        s = q[i] @ k[j].T * scale_of(r.scale, q, k)
         seen = visible(r, i, j, block, None, 0)
         if not seen.any() and r.hidden_score < 0:
             continue
@@ -65,7 +64,7 @@ def model_backward(
         dq[i] = r.keep_dq * dq[i] + ds @ for_dq * scale**r.dq_scale
         dk[j] = r.keep_dk * dk[j] + _transposed(ds, "k", r) @ for_dk * scale**r.dk_scale
         dv[j] = r.keep_dv * dv[j] + _transposed(for_dv, "v", r) @ d_out[i] * scale**r.dv_scale
-    return (dq, dv, dk) if r.swapped else (dq, dk, dv)
+    return dq, dk, dv
 
 
 def _transposed(tile: Values, gradient: str, r: BackwardVariant) -> Values:
@@ -139,7 +138,6 @@ BACKWARD: list[Mistake] = [
     ("wrong_operand", {"dv_from": "ds"}),
     ("wrong_operand", {"dp_from": "out"}),
     ("ds_without_p", {"with_p": False}),
-    ("wrong_order", {"swapped": True}),
     *(("transpose_missing", {"transposed": which}) for which in "kv"),
     *(("end_tile_dropped", {"k_range": tiles}) for tiles in ((0, -1), (1, None))),
 ]

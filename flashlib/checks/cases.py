@@ -7,21 +7,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from flashlib.checks.words import TRAPS
+
 Values = Float[np.ndarray, "..."]
 EXACT, ROUGH = 1e-4, 1e-2  # tolerances, as a share of the largest expected value
 MOST_PRINTED = 14  # numbers in an array
-TRAP_WORDS = {
-    "high": "every score is near +1,000",
-    "low": "every score is near -1,000",
-    "high and low": "some rows' scores are near +1,000, and others' near -1,000",
-    "wide": "the scores leap by thousands along a row",
-    "large": "every score is near 64",
-    "hidden": "a hidden score is 1,000 above the visible ones",
-    "long sum": "many small terms are added to a large total",
-    "cancels": "each row's two blocks nearly cancel",
-    "empty": "some rows have seen no key",
-    "stale": "the unused slots hold NaN",
-}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,7 +42,7 @@ class Case:
     def in_words(self, names: Sequence[str]) -> str:
         """Small arrays are written out, so that the learner can paste them into a call."""
         pairs = zip(names, (*self.arrays, *self.settings), strict=False)
-        trap = f"; {TRAP_WORDS[self.kind]}" if self.kind in TRAP_WORDS else ""
+        trap = f"; {TRAPS[self.kind].seen}" if self.kind in TRAPS else ""
         return ", ".join(_argument_in_words(*pair) for pair in pairs) + trap
 
     def bind(self, fn: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 
 import jax
+from threadpoolctl import threadpool_limits
 
 from flashlib.checks import picture
 from flashlib.checks.answer import Function
@@ -13,6 +14,8 @@ from flashlib.checks.catalogue import find_exercise
 from flashlib.checks.lesson import Exercise
 from flashlib.checks.verdict import CheckFailed, Diagnosis
 from flashlib.host.devices import cpu_device
+
+_hints_read: dict[str, int] = {}  # by exercise, the highest level
 
 
 def check(name: str, fn: Function) -> None:
@@ -30,7 +33,8 @@ def examine(name: str, fn: Function, draws: bool = False) -> str | None:
         )
     try:
         _check_signature(exercise, fn)
-        with _on_the_cpu():
+        # The models' products are small, and more threads would only spin beside XLA's.
+        with _on_the_cpu(), threadpool_limits(1):
             return exercise.check(fn)
     except NotImplementedError:
         found = Diagnosis("not_attempted", hint=exercise.hints.nudge)
@@ -38,9 +42,10 @@ def examine(name: str, fn: Function, draws: bool = False) -> str | None:
         found = error
     if draws and found.maps:
         picture.show(found.maps)
+    level = min(_hints_read.get(name, 0) + 1, len(exercise.hints))
     # Raised out here, so that the traceback is the learner's and not the checker's.
-    message = f"{name}: {found.in_words(exercise.diagnoses, exercise.arguments)}"
-    raise CheckFailed(message, found.mistakes) from found.__cause__
+    failure = found.as_failure(name, exercise.diagnoses, exercise.arguments, exercise.look, level)
+    raise failure from found.__cause__
 
 
 def hint(name: str, level: int = 1) -> None:
@@ -50,6 +55,7 @@ def hint(name: str, level: int = 1) -> None:
         raise ValueError(
             f"level={level!r}; pass 1 for a nudge, 2 for the approach or 3 for nearly the code"
         )
+    _hints_read[name] = max(_hints_read.get(name, 0), int(level))
     print(hints[int(level) - 1])
 
 

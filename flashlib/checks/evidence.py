@@ -9,7 +9,7 @@ from jaxtyping import Bool
 
 from flashlib.checks.answer import Answer
 from flashlib.checks.cases import is_wrong
-from flashlib.checks.rubric import Outcome, Rubric, outcome_of
+from flashlib.checks.rubric import Outcome, Rubric, comparable
 from flashlib.checks.verdict import Diagnosis, TileMap
 
 MOST_RUNS = 3  # of numbers in a list
@@ -17,30 +17,26 @@ MOST_RUNS = 3  # of numbers in a list
 
 def smallest(answer: Answer, rubric: Rubric, failure: Outcome) -> Outcome:
     for case in rubric.small_cases if failure.case.kind == "ordinary" else ():
-        try:
-            outcome = outcome_of(answer, rubric.model, case)
-        except Diagnosis:  # too small for this answer, which is no fault
-            continue
-        is_comparable = [x.shape for x in outcome.got] == [x.shape for x in outcome.expected]
-        if is_comparable and not outcome.is_right:
+        if (outcome := comparable(answer, rubric.model, case)) and not outcome.is_right:
             return outcome
     return failure
 
 
 def shown(found: Diagnosis, failure: Outcome, names: Sequence[str]) -> Diagnosis:
-    """The diagnosis with this input and its first wrong numbers, unless it has its own input."""
-    if found.failing_input:
-        return found
+    """The diagnosis with this input, its first wrong numbers, and the rows that are right."""
     found.failing_input = failure.case
     for name, got, expected in zip(names, failure.got, failure.expected, strict=True):
-        if (wrong := is_wrong(got, expected, failure.case.tolerance)).any():
-            where = tuple(map(int, np.argwhere(wrong)[0]))
-            subject = f"At {list(where)}, {name}" if where else f"Then {name}"
-            found.findings.append(
-                f"{subject} is {got[where]:.5g}, and should be {expected[where]:.5g}."
-            )
-        else:
+        if not (wrong := is_wrong(got, expected, failure.case.tolerance)).any():
             found.findings.append(f"All of {name} is right.")
+            continue
+        where = tuple(map(int, np.argwhere(wrong)[0]))
+        subject = f"At {list(where)}, {name}" if where else f"Then {name}"
+        words = f"{subject} is {got[where]:.5g}, and should be {expected[where]:.5g}."
+        if where:
+            right = np.flatnonzero(~wrong.reshape(len(wrong), -1).any(axis=1))
+            part = ("entry", "entries") if got.ndim == 1 else ("row", "rows")
+            words += f" It is right in {listed(right, *part)}." if got.ndim < 3 else ""
+        found.findings.append(words)
     return found
 
 
@@ -62,11 +58,11 @@ def tile_map(title: str, wrong: Bool[np.ndarray, "..."], block: int, **axes: Any
     return TileMap(title, tiles, (height, width), **axes)
 
 
-def listed(numbers: Iterable[int]) -> str:
-    """Such as "0 to 31 and 64"."""
+def listed(numbers: Iterable[int], one: str = "key", many: str = "keys") -> str:
+    """Such as "keys 0 to 31 and 64"."""
     values = np.array(list(numbers))
-    if not len(values):
-        return "none"
+    if len(values) < 2:
+        return f"{one} {values[0]}" if len(values) else f"no {one}"
     runs = np.split(values, np.flatnonzero(np.diff(values) != 1) + 1)
     words = [f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
-    return " and ".join(words[:MOST_RUNS] + (["more"] if len(words) > MOST_RUNS else []))
+    return f"{many} " + " and ".join(words[:MOST_RUNS] + ["more"] * (len(words) > MOST_RUNS))

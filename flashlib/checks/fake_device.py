@@ -11,7 +11,7 @@ from flashlib.checks.verdict import Diagnosis
 COMPILE, QUEUE = 500.0, 0.25  # seconds
 # Any run of so many calls has these times, so further warm-ups change nothing. The first two
 # after the compile are short, so that a compile in place of either moves the median.
-DURATIONS = {5: [2.0, 1.0, 100.0, 7.0, 4.0], 9: [3.0, 1.0, 9.0, 7.0, 2.0, 100.0, 4.0, 12.0, 6.0]}
+DURATIONS = {5: [2.0, 1.0, 100.0, 7.0, 4.0], 9: [3.0, 1.0, 9.0, 7.0, 100.0, 2.0, 4.0, 12.0, 6.0]}
 SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "mean": statistics.mean,
     "least": min,
@@ -72,6 +72,4 @@ class FakeDevice:
             return Diagnosis("clock_misread")
         if reported == times[repeats // 2]:
             return Diagnosis("not_sorted")
-        if reported in times:
-            return Diagnosis("not_median", summary="wrong one")
         return Diagnosis("timings_miscounted", calls=calls) if calls > repeats + 1 else None

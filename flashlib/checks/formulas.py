@@ -1,11 +1,10 @@
 """Marks an answer that is one number, worked out from others."""
 
 import dataclasses
-import functools
-import itertools
+import inspect
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -13,14 +12,12 @@ import numpy as np
 
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Case
-from flashlib.checks.matching import combinations
+from flashlib.checks.matching import explanation
 from flashlib.checks.rubric import Mistake
 from flashlib.checks.verdict import Diagnosis, given
 
 WRONG_SCORE_SIZES: list[Mistake] = [("bytes_per_number", {"size": n}) for n in (1, 2, 8, 16, 32)]
 DRAWS = 60  # inputs to mark with, and as many again to confirm a mistake
-FEW = 12  # right results, without which it means little where the wrong ones lie
-TOGETHER = 3  # the most mistakes that are looked for at once
 
 Arguments = tuple[Any, ...]
 
@@ -34,9 +31,8 @@ class Formula:
     allows: Function = lambda *_: True
     # If it is a sum: each term, by the words for it. The learner's count of each is then fitted.
     terms: Mapping[str, Function] = dataclasses.field(default_factory=dict)
-    # An answer that fails only where one or two of these hold has the mistakes they are named for.
-    fails_only: Mapping[str, Function] = dataclasses.field(default_factory=dict)
-    if_one_out: str | None = None  # the mistake of an answer that is never further out than that
+    # Kinds of input, by the words for them. A failure says which of them are always right.
+    kinds: Mapping[str, Function] = dataclasses.field(default_factory=dict)
     tolerance: float = 1e-12
 
     def draws(self, seed: int) -> list[Arguments]:
@@ -55,24 +51,32 @@ class Result(NamedTuple):
 
 
 def check_formula(fn: Function, formula: Formula) -> None:
-    answer = Answer(fn)
-
-    def result(arguments: Arguments) -> Result:
-        return Result(
-            arguments,
-            one_number(answer, Case("ordinary", (), arguments)),
-            formula.model(*arguments),
-        )
-
-    results = list(map(result, [*formula.examples, *formula.draws(seed=0)]))
-    if not (failed := [x for x in results if not formula.agree(x.got, x.expected)]):
+    results = [_result(fn, formula, x) for x in (*formula.examples, *formula.draws(seed=0))]
+    if all(formula.agree(x.got, x.expected) for x in results):
         return
-    results += map(result, formula.draws(seed=1))
-    found = next(_explanations(formula, results, result), Diagnosis("unnamed"))
+    results += [_result(fn, formula, x) for x in formula.draws(seed=1)]
+    failed = [x for x in results if not formula.agree(x.got, x.expected)]
+
+    def fits(keywords: Mapping[str, Any]) -> bool:
+        tried = (failed[0], *results)
+        return all(formula.agree(x.got, formula.model(*x.arguments, **keywords)) for x in tried)
+
+    # One number says little, and two mistakes together would too often mimic a third.
+    is_telling = len(failed) > 1 and len({x.got for x in results}) > 1
+    found = explanation(formula.mistakes, fits, in_pairs=False) if is_telling else None
+    found = found or next(_patterns(fn, formula, results), Diagnosis("wrong_values"))
     arguments, got, expected = failed[0]
     found.failing_input = Case("ordinary", (), arguments)
-    found.findings = [f"It gives {got:,.15g}, where {expected:,.15g} is right."]
+    found.findings = [
+        f"It gives {got:,.15g}, where {expected:,.15g} is right.",
+        _what_is_right(formula, results, failed),
+    ]
     raise found
+
+
+def _result(fn: Function, formula: Formula, arguments: Arguments) -> Result:
+    got = one_number(Answer(fn), Case("ordinary", (), arguments))
+    return Result(arguments, got, formula.model(*arguments))
 
 
 def one_number(answer: Answer, case: Case) -> float:
@@ -83,54 +87,37 @@ def one_number(answer: Answer, case: Case) -> float:
     return float(results[0])
 
 
-def _explanations(
-    formula: Formula, results: list[Result], result: Callable[[Arguments], Result]
-) -> Iterator[Diagnosis]:
+def _what_is_right(formula: Formula, results: list[Result], failed: list[Result]) -> str:
+    words = f"It is right on {len(results) - len(failed)} of the {len(results)} inputs tried"
+    for kind, holds in formula.kinds.items():
+        if not any(holds(*x.arguments) for x in failed):
+            words += f", and on all those where {kind}"
+    is_near = all(x.expected % 1 == 0 and abs(x.got - x.expected) <= 1 for x in failed)
+    return words + (". It is never out by more than 1." if is_near else ".")
+
+
+def _patterns(fn: Function, formula: Formula, results: list[Result]) -> Iterator[Diagnosis]:
     """From the most telling to the least. Each holds for every one of the results."""
-    failed = [x for x in results if not formula.agree(x.got, x.expected)]
-    for names, keywords in combinations(formula.mistakes, TOGETHER, alone=formula.mistakes):
-        model = functools.partial(formula.model, **keywords)
-        if all(formula.agree(x.got, model(*x.arguments)) for x in (failed[0], *results)):
-            yield Diagnosis(*names)
-    is_often_right = len(results) - len(failed) >= FEW
-    if is_often_right and all(x.expected > 2**24 for x in failed):
-        yield Diagnosis("too_few_bits")
-    for position in range(len(formula.choices)):
-        changes = _changes_with(position, formula, result)
-        if changes and not any(got for got, _ in changes):
-            yield Diagnosis("argument_ignored", position=position)
-        if changes and all(got * expected < 0 for got, expected in changes):
-            yield Diagnosis("argument_inverted", position=position)
-    factor, gap = failed[0].got / (failed[0].expected or 1), failed[0].got - failed[0].expected
-    if all(formula.agree(x.got, factor * x.expected) for x in results):
-        yield Diagnosis("off_by_a_factor", name="the result", factor=factor)
-    if all(formula.agree(x.got, x.expected + gap) for x in results):
-        yield Diagnosis("off_by_a_constant", gap=gap)
+    if not any(x.got for x in results):
+        yield Diagnosis("all_zero", name="the result")
+    _, got, expected = max(results, key=lambda x: x.expected)
+    factor, gap = got / expected, got - expected
+    # A whole number may have been rounded after the mistake. Only large ones leave room for that.
+    slack = 1 + factor if expected > 1000 and factor > 0.1 and abs(factor - 1) > 0.1 else 0
+    if all(math.isclose(x.got, factor * x.expected, rel_tol=1e-6, abs_tol=slack) for x in results):
+        yield Diagnosis(
+            "off_by_a_factor", name="the result", factor=round(factor, 2) if slack else factor
+        )
     if miscounted := _miscounted_terms(formula, results):
         yield Diagnosis("term_miscounted", terms="; ".join(miscounted))
-    if all(x.expected % 1 == 0 for x in results) and all(x.got % 1 for x in failed):
-        yield Diagnosis("not_whole")
-    if formula.if_one_out and all(abs(x.got - x.expected) <= 1 for x in failed):
-        yield Diagnosis(formula.if_one_out)
-    places = formula.fails_only
-    for names in [*((name,) for name in places), *itertools.combinations(places, 2)]:
-        is_within = (any(places[n](*x.arguments) for n in names) for x in failed)
-        if is_often_right and all(is_within):
-            yield Diagnosis(*names)
-
-
-def _changes_with(
-    position: int, formula: Formula, result: Callable[[Arguments], Result]
-) -> list[tuple[float, float]]:
-    """Where this argument alone moves the right result: how far the answer's goes, and that."""
-    changes = []
-    for arguments in formula.draws(seed=2):
-        ends = min(formula.choices[position]), max(formula.choices[position])
-        pair = [(*arguments[:position], end, *arguments[position + 1 :]) for end in ends]
-        if all(formula.allows(*x) for x in pair):
-            low, high = map(result, pair)
-            changes.append((high.got - low.got, high.expected - low.expected))
-    return [(got, expected) for got, expected in changes if expected]
+    if all(formula.agree(x.got, x.expected + gap) for x in results):
+        yield Diagnosis("off_by_a_constant", gap=gap)
+    names = inspect.signature(formula.model).parameters
+    for n, (name, values) in enumerate(zip(names, formula.choices, strict=False)):
+        varied = ([(*x[:n], value, *x[n + 1 :]) for value in values] for x in formula.draws(seed=2))
+        runs = ([_result(fn, formula, x) for x in run if formula.allows(*x)] for run in varied)
+        if all(len({x.got for x in run}) <= 1 for run in runs):
+            yield Diagnosis("argument_ignored", argument=name)
 
 
 def _miscounted_terms(formula: Formula, results: list[Result]) -> list[str]:

@@ -9,20 +9,18 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
+from flashlib.checks.answer import Function
 from flashlib.checks.cases import Values
 from flashlib.checks.rubric import Mistake
 from flashlib.measure.reference import exact_attention
 
-SCALES = {
-    "right": lambda d, n: d**-0.5,
-    "none": lambda d, n: 1,
-    "1/d": lambda d, n: 1 / d,
-    "√d": lambda d, n: d**0.5,
-    "1/√N": lambda d, n: n**-0.5,
-    "fixed": lambda d, n: 16**-0.5 if d < 128 else 128**-0.5,  # right for the first case alone
-    "ln 2": lambda d, n: d**-0.5 * np.log(2),
-    "log₂e": lambda d, n: d**-0.5 / np.log(2),
-}
+LN2 = np.log(2)
+
+
+def scale_of(name: str, q: Values, k: Values) -> float:
+    d, right = q.shape[1], q.shape[1] ** -0.5
+    wrong = {"none": 1, "1/d": 1 / d, "√d": d**0.5, "ln 2": right * LN2, "log₂e": right / LN2}
+    return (wrong | {"1/√queries": len(q) ** -0.5, "1/√keys": len(k) ** -0.5}).get(name, right)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +30,7 @@ class Variant:
     scale: str = "right"
     causal: bool = False
     at_the_end: bool = False  # the queries are the last tokens
+    offset: Function = lambda gap, block: gap  # then, where they start
     diagonal: int = 0
     has_window: bool = True
     wider: int = 0
@@ -43,6 +42,7 @@ class Variant:
     skips: bool = False  # the tiles that the right mask hides, whatever its own mask says
     keep_sum: float | None = None  # a factor in place of the right one
     keep_out: float | None = None
+    keeps_tile: bool = False
     inverted: bool = False
     own_max: bool = False
     max_as_row: bool = False
@@ -53,7 +53,9 @@ class Variant:
     divide: str = "once"
     whole_row: str = ""  # something else in place of the softmax
     per_tile: str = ""
-    start: str = "right"
+    q_at: str = "own"  # where each is sliced: see `_taken`
+    k_at: str = "own"
+    v_at: str = "own"
 
 
 def visible(
@@ -65,7 +67,7 @@ def visible(
         return x % block if side in r.local else x
 
     query, key = (
-        positions("q", rows)[:, None] + offset * r.at_the_end,
+        positions("q", rows)[:, None] + r.offset(offset, block) * r.at_the_end,
         positions("k", columns)[None],
     )
     seen = (key >= query if r.flipped else key <= query + r.diagonal) | (not r.causal)
@@ -87,10 +89,11 @@ def model_forward(
     out, state = [], None
     for start in range(0, len(q), block):
         rows = np.arange(start, min(start + block, len(q)))
-        taken = {"same": rows - start, "tile number": rows - start + start // block}.get(
-            r.start, rows
+        sliced = zip(
+            (q, k, v), (rows, *[np.arange(len(k))] * 2), (r.q_at, r.k_at, r.v_at), strict=True
         )
-        s = q[taken] @ k.T * SCALES[r.scale](q.shape[1], len(q))
+        queries, keys, values = (x[_taken(how, own, start, block)] for x, own, how in sliced)
+        s = queries @ keys.T * scale_of(r.scale, q, k)
         seen = visible(r, rows, np.arange(len(k)), block, window, len(k) - len(q))
         s = s if r.mask_weights else np.where(seen, s, r.hidden_score)
         if r.skips:
@@ -98,18 +101,24 @@ def model_forward(
             needed = visible(right, rows, np.arange(len(k)), block, window, len(k) - len(q))
             s[:, ~needed.reshape(len(rows), -1, block).any(axis=(0, 2)).repeat(block)] = -np.inf
         if r.whole_row or r.mask_weights:
-            out.append(_weights(r, s, seen) @ v)
+            out.append(_weights(r, s, seen) @ values)
         elif r.per_tile:
             parts = [
-                _softmax(s[:, j : j + block]) @ v[j : j + block]
+                _softmax(s[:, j : j + block]) @ values[j : j + block]
                 for j in range(0, len(k), block)
                 if np.isfinite(s[:, j : j + block]).any()
             ]
-            out.append(getattr(np, r.per_tile)(parts, axis=0))
+            out.append(np.stack(parts).sum(axis=0) / (len(parts) if r.per_tile == "mean" else 1))
         else:
-            state = _sweep(r, s, v, block, state if r.carried_over else None)
+            state = _sweep(r, s, values, block, state if r.carried_over else None)
             out.append(state[2] / state[1] if r.divide == "once" else state[2])
     return np.concatenate(out)
+
+
+def _taken(how: str, own: Values, q_start: int, block: int) -> Values:
+    """The rows that are taken in the place of those at `own`."""
+    starts = {"own": own - own % block, "first": 0, "tile number": own // block, "query": q_start}
+    return starts[how] + own % block
 
 
 def windowed(
@@ -143,8 +152,6 @@ def _softmax(s: Values, axis: int | None = -1) -> Values:
 def _weights(r: Variant, s: Values, seen: Bool[np.ndarray, "q k"]) -> Values:
     if r.whole_row in ("columns", "all"):
         return _softmax(s, 0 if r.whole_row == "columns" else None)
-    if r.whole_row == "unpaired":
-        return np.ones_like(s)
     return {"scores": s, "exp": np.exp(s)}.get(r.whole_row, _softmax(s) * seen)
 
 
@@ -152,7 +159,7 @@ def _sweep(
     r: Variant, s: Values, v: Values, block: int, state: Any
 ) -> tuple[Values, Values, Values]:
     column = np.zeros((len(s), 1))
-    m, total, out = state or (column + r.first_max, column, column)
+    m, total, out = state or (column + r.first_max, column, column * v[0])
     for j in range(0, len(v), block):
         tile = s[:, j : j + block]
         if np.isinf(tile).all():
@@ -166,7 +173,8 @@ def _sweep(
         total = (
             total * (keep if r.keep_sum is None else r.keep_sum) + p.sum(axis=r.sum_axis)[:, None]
         )
-        out = out * (keep if r.keep_out is None else r.keep_out) + p @ v[j : j + block]
+        share = p @ v[j : j + block] * (keep if r.keeps_tile else 1)
+        out = out * (keep if r.keep_out is None else r.keep_out) + share
         out = out / total if r.divide.startswith("each") else out
         m = new_max
     return m, total, out / total if r.divide == "each and last" else out
@@ -174,17 +182,16 @@ def _sweep(
 
 SOFTMAX: list[Mistake] = [
     ("no_scale", {"scale": "none"}),
-    *(("wrong_scale", {"scale": name}) for name in ("1/d", "√d", "1/√N", "fixed")),
+    *(("wrong_scale", {"scale": name}) for name in ("1/d", "√d", "1/√queries", "1/√keys")),
     *(("base_two", {"scale": name}) for name in ("ln 2", "log₂e")),
     *(("softmax_axis", {"whole_row": name}) for name in ("columns", "all")),
     ("no_softmax", {"whole_row": "scores"}),
     ("no_division", {"whole_row": "exp"}),
     ("no_division", {"divide": "never"}),
-    ("values_summed", {"whole_row": "unpaired"}),
 ]
 CHUNKS: list[Mistake] = [
-    ("same_queries", {"start": "same"}),
-    ("start_in_tiles", {"start": "tile number"}),
+    ("same_queries", {"q_at": "first"}),
+    ("start_in_tiles", {"q_at": "tile number"}),
 ]
 ONLINE: list[Mistake] = [
     ("sum_not_rescaled", {"keep_sum": 1}),
@@ -199,12 +206,17 @@ ONLINE: list[Mistake] = [
     ("out_overwritten", {"keep_out": 0}),
     ("rescale_inverted", {"inverted": True}),
     ("tile_not_rescaled", {"own_max": True}),
-    ("row_for_column", {"max_as_row": True}),
+    ("tile_rescaled_too", {"keeps_tile": True}),
+    ("max_as_row", {"max_as_row": True}),
     *(("divided_each_step", {"divide": when}) for when in ("each", "each and last")),
     *(("softmax_per_tile", {"per_tile": how}) for how in ("sum", "mean")),
-    ("not_reset", {"carried_over": True}),
+    ("state_carried_over", {"carried_over": True}),
     *CHUNKS,
+    *(("start_in_tiles", {f"{x}_at": "tile number" for x in arrays}) for arrays in ("kv", "qkv")),
+    ("keys_follow_queries", {"k_at": "query"}),
+    ("values_follow_queries", {"v_at": "query"}),
 ]
+MASKED: list[Mistake] = [("mask_not_wanted", {"causal": True})]
 CAUSAL: list[Mistake] = [
     *(("mask_off_by_one", {"diagonal": n}) for n in (1, -1)),
     *(("mask_in_tile_coordinates", {"local": axes}) for axes in ("q", "k", "qk")),

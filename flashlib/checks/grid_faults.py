@@ -1,124 +1,195 @@
 """Follows a Pallas call through its grid: the blocks that it visits, reads, sets and writes."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-import jax
-import jax.extend
 import numpy as np
 from jax.experimental import pallas as pl
 from jaxtyping import Bool, Int
 
-from flashlib.checks.cases import Case
+from flashlib.checks.answer import Function
+from flashlib.checks.cases import Case, is_wrong
+from flashlib.checks.rubric import Outcome
 from flashlib.checks.verdict import Diagnosis
-from flashlib.measure.jaxprs.flattening import Value, flatten
+from flashlib.measure.jaxprs.flattening import Body, Op, Value, flatten
 from flashlib.measure.jaxprs.known import KnownValues
 from flashlib.measure.trace.control_flow import COPIES, Visit
-from flashlib.measure.trace.kernel import Kernel, Track, follow_kernel
+from flashlib.measure.trace.kernel import Kernel, Track, Window, follow_kernel, follow_map
 
 Steps = Bool[np.ndarray, " steps"]
+Block = tuple[int, ...]
+RESHAPES = ("reshape", "broadcast_in_dim", "squeeze", "convert_element_type")
 
 
-def check_maps(call: Any, inputs_too: bool) -> None:
-    """The interpreter forgives a block that is out of range or revisited. A TPU does not."""
-    mapping = call.params["grid_mapping"]
-    steps = _grid_steps(mapping)
-    for number, array in enumerate(mapping.block_mappings if steps else []):
-        if not all(isinstance(size, pl.Blocked | pl.Squeezed) for size in array.block_shape):
-            continue
-        is_output = number >= mapping.num_inputs
-        name = f"output {number - mapping.num_inputs + 1}" if is_output else f"input {number + 1}"
-        sizes = [getattr(size, "block_size", 1) for size in array.block_shape]
-        blocks = tuple(map(pl.cdiv, array.array_aval.shape, sizes))
-        visits = list(_visits(array.index_map_jaxpr, steps))
-        for step, block in zip(steps, visits, strict=True):
-            if not all(0 <= index < count for index, count in zip(block, blocks, strict=True)):
-                counts = " × ".join(map(str, blocks))
-                mistake = "map_below_zero" if min(block) < 0 else "map_out_of_range"
-                raise Diagnosis(mistake, array=name, step=step, block=block, blocks=counts)
-        stays = [block for block, _ in itertools.groupby(visits)]
-        if is_output and (again := [block for block in stays if stays.count(block) > 1]):
-            raise Diagnosis("map_revisits", array=name, block=again[0])
-        if (is_output or inputs_too) and (missed := set(np.ndindex(*blocks)) - set(visits)):
-            raise Diagnosis("map_misses_block", array=name, block=min(missed))
+class Call(NamedTuple):
+    op: Op
+    kernel: Kernel
+    tables: list[Any]  # the operands that are known, and None for the rest
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether every read and write in it can be placed."""
+        copies = any(op.name in COPIES for op in self.kernel.body.every_op())
+        is_in_blocks = all(map(_is_in_blocks, self.kernel.windows))
+        return (
+            bool(_outputs(self.kernel))
+            and is_in_blocks
+            and not (self.kernel.hides_time or self.kernel.aliased or copies)
+        )
 
 
-def _grid_steps(mapping: Any) -> list[tuple[int, ...]]:
-    """None if the maps depend on more than the step."""
-    is_static = not mapping.num_index_operands and all(isinstance(n, int) for n in mapping.grid)
-    if is_static and 0 in mapping.grid:
-        raise Diagnosis("empty_grid", grid=mapping.grid)
-    return list(np.ndindex(*mapping.grid)) if is_static and mapping.grid else []
-
-
-def _visits(index_map: Any, steps: list[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:
-    evaluate = jax.vmap(jax.extend.core.jaxpr_as_fun(index_map))
-    columns = np.array(evaluate(*np.array(steps, "int32").T))
-    return (tuple(map(int, block)) for block in columns.T)
-
-
-def followed(program: Any, case: Case) -> list[Kernel]:
-    """Those of its kernels in which every read and write can be placed."""
-    body = flatten(program)
+def _calls(body: Body, case: Case) -> Iterator[Call]:
     known = KnownValues(body, [x if x.dtype.kind == "i" else None for x in case.arrays])
-    calls = [op for op in body.ops if op.name == "pallas_call"]
-    kernels = [follow_kernel(call, known.tables(call.inputs)) for call in calls]
-    return [
-        kernel
-        for kernel in kernels
-        if kernel.tracks
-        and not (kernel.hides_time or kernel.aliased)
-        and not any(op.name in COPIES for op in kernel.body.every_op())
-    ]
+    for op in (op for op in body.every_op() if op.name == "pallas_call"):
+        tables = known.tables(op.inputs)
+        yield Call(op, follow_kernel(op, tables), tables)
 
 
-def unwritten(kernel: Kernel) -> Diagnosis | None:
-    """An output, or one of its blocks, that no step writes."""
-    for track in _outputs(kernel):
-        name, stays = track.window.name, _stays(track)
-        writes = _uses(kernel, track.window.ref)[1]
-        if not any(_writes(op, track.window.ref) for op in kernel.body.every_op()):
-            return Diagnosis("output_not_assigned", ref=name)
-        if not writes.any():
-            return Diagnosis("write_never_happens", ref=name, last=_step(kernel, -1))
-        if len(missed := np.flatnonzero(~np.isin(stays, stays[writes]))):
-            last = np.flatnonzero(stays == stays[missed[0]])[-1]
-            return Diagnosis("block_not_written", ref=name, step=_step(kernel, last))
+def check_grids(program: Any, case: Case) -> None:
+    """Faults whatever the values: the interpreter forgives them, and a TPU does not."""
+    for call in _calls(flatten(program), case):
+        if 0 in (grid := call.op.params["grid_mapping"].grid):
+            raise Diagnosis("empty_grid", grid=grid)
+        for window in call.kernel.windows if all(isinstance(n, int) for n in grid) else []:
+            _check_map(window, grid, call)
+        if call.kernel.overruns:
+            raise Diagnosis("table_overrun", reader="The kernel")
+        for track in _outputs(call.kernel) if call.is_followed else []:
+            _check_written(call.kernel, track)
+
+
+def _check_map(window: Window, grid: tuple[int, ...], call: Call) -> None:
+    index, overruns = follow_map(window, grid, call.tables)
+    if overruns:
+        raise Diagnosis("table_overrun", reader=f"The index map of {window.name}")
+    if not _is_in_blocks(window) or any(x is None for x in index):
+        return
+    counts = _counts(window)
+    details: Any = {"ref": window.name, "blocks": " × ".join(map(str, counts)), "grid": grid}
+    visits = _by_step(index, grid)
+    for step, block in zip(np.ndindex(*grid), visits, strict=True):
+        if not all(0 <= at < count for at, count in zip(block, counts, strict=True)):
+            raise Diagnosis("map_out_of_range", step=step, block=block, **details)
+    stays = [block for block, _ in itertools.groupby(visits)]
+    if window.is_output and len(stays) > len(set(stays)):
+        raise Diagnosis("map_revisits", block=max(stays, key=stays.count), **details)
+    is_partial = window.is_output and not call.kernel.aliased
+    if is_partial and (missed := set(np.ndindex(*counts)) - set(visits)):
+        raise Diagnosis("map_misses_block", block=min(missed), **details)
+
+
+def _check_written(kernel: Kernel, track: Track) -> None:
+    name, stays, writes = track.window.name, _stays(track), _uses(kernel, track.window.ref).writes
+    if not any(_writes(op, track.window.ref) for op in kernel.body.every_op()):
+        raise Diagnosis("output_not_assigned", ref=name)
+    if not writes.any():
+        raise Diagnosis("write_never_happens", ref=name, last=_step(kernel, -1))
+    if len(missed := np.flatnonzero(~np.isin(stays, stays[writes]))):
+        last = np.flatnonzero(stays == stays[missed[0]])[-1]
+        raise Diagnosis("block_not_written", ref=name, step=_step(kernel, last))
+
+
+def cause(program: Any, model: Function, failure: Outcome) -> Diagnosis | None:
+    """The values are wrong. A fault of the grid's that must spoil them, if there is one."""
+    body = flatten(program)
+    for call in (call for call in _calls(body, failure.case) if call.is_followed):
+        if found := _not_reset(call.kernel) or _missed_block(body, call, model, failure):
+            return found
     return None
 
 
-def not_reset(kernel: Kernel) -> Diagnosis | None:
+def _not_reset(kernel: Kernel) -> Diagnosis | None:
     """Memory that is read before it is set, counting from the start of an output's block."""
     for track in _outputs(kernel):
         stays = _stays(track)
         for name, ref in [*kernel.scratch, (track.window.name, track.window.ref)]:
-            reads_first, writes = _uses(kernel, ref)
+            _, reads_first, writes = _uses(kernel, ref)
             for stay in np.unique(stays):
                 used = np.flatnonzero((stays == stay) & (reads_first | writes))
                 # What an earlier block set may be kept for this one, so long as it is only read.
                 is_kept = writes[stays < stay].any() and not writes[used].any()
                 if len(used) and reads_first[used[0]] and not is_kept:
-                    more = (
-                        f"At grid step {_step(kernel, used[0])}, {name} is read before it is set."
-                    )
-                    return Diagnosis("not_reset", more=more)
+                    return Diagnosis("not_reset", step=_step(kernel, used[0]), ref=name)
     return None
 
 
-def written_too_early(kernel: Kernel) -> Diagnosis | None:
-    """An output's block whose last write comes before the last change to the scratch."""
-    changes = np.any([_uses(kernel, ref)[1] for _, ref in kernel.scratch], axis=0)
-    for track in _outputs(kernel) if kernel.scratch else []:
-        stays, writes = _stays(track), _uses(kernel, track.window.ref)[1]
-        for stay in np.unique(stays[writes & changes.any()]):
-            written, last = (
-                np.flatnonzero((stays == stay) & x)[-1] for x in (writes, writes | changes)
-            )
-            if written < last:
-                step, last = _step(kernel, written), _step(kernel, last)
-                return Diagnosis("written_too_early", ref=track.window.name, step=step, last=last)
+def _missed_block(body: Body, call: Call, model: Function, failure: Outcome) -> Diagnosis | None:
+    """A block of input that the first wrong block of output needs, and does not get in time."""
+    kernel, output = call.kernel, _outputs(call.kernel)[0]
+    if _only_way(body, call.op.outputs[0]) is not body.outputs[0]:
+        return None
+    wrong = is_wrong(failure.got[0], failure.expected[0], failure.case.tolerance)
+    first = np.argwhere(wrong.reshape(output.window.shape))[0]
+    out = tuple(map(int, first // output.window.block))
+    steps = [n for n, block in enumerate(_blocks(output)) if block == out]
+    written = max(itertools.compress(steps, _uses(kernel, output.window.ref).writes[steps]))
+    operands = [_only_way(body, x, call.op) for x in body.inputs]
+
+    def bears_on_it(window: Window, blocks: Sequence[Block]) -> bool:
+        position = operands.index(call.op.inputs[window.position])
+        x = failure.case.arrays[position].astype(float)
+        for block in blocks:
+            part = x.reshape(window.shape)[_region(window, block)]
+            part += np.random.default_rng(0).random(part.shape)
+        moved = failure.case.with_array(position, x).in_float64(model)[0] - failure.expected[0]
+        return np.abs(moved.reshape(output.window.shape)[_region(output.window, out)]).max() > 1e-9
+
+    # Those that move on while the output stays go first: K tells more than Q of a skipped step.
+    inputs = [track for track in kernel.tracks if not track.window.is_output]
+    for track in sorted(inputs, key=lambda track: -track.moves.sum()):
+        window, operand = track.window, call.op.inputs[track.window.position]
+        blocks, reads = _blocks(track), _uses(kernel, window.ref).reads
+        used = sorted({blocks[n] for n in steps if reads[n] and n <= written})
+        unused = [block for block in np.ndindex(*_counts(window)) if block not in used]
+        if operand not in operands or operand.is_whole_numbers or not bears_on_it(window, unused):
+            continue
+        while len(unused) > 1:
+            half = len(unused) // 2
+            unused = unused[:half] if bears_on_it(window, unused[:half]) else unused[half:]
+        details: Any = {"out": out, "block": unused[0], "ref": window.name}
+        held = [n for n in steps if blocks[n] == unused[0]]
+        if late := [n for n in held if reads[n]]:
+            return Diagnosis("written_too_early", step=_step(kernel, late[0]), **details)
+        if held:
+            step = _step(kernel, held[0])
+            return Diagnosis("block_skipped", step=step, used=used or "none of it", **details)
+        return Diagnosis("block_not_fetched", used=sorted({blocks[n] for n in steps}), **details)
     return None
+
+
+def _only_way(body: Body, x: Value, end: Op | None = None) -> Value | None:
+    """Follows `x` through reshapes, if it goes only to the results or to one operand of `end`."""
+    users = [op for op in body.every_op() for y in op.inputs if y is x]
+    if users == ([end] if end else []):
+        return x
+    is_reshaped = len(users) == 1 and users[0].name in RESHAPES
+    if is_reshaped and users[0].outputs[0].aval.size == x.aval.size:
+        return _only_way(body, users[0].outputs[0], end)
+    return None
+
+
+def _is_in_blocks(window: Window) -> bool:
+    return all(isinstance(size, pl.Blocked | pl.Squeezed) for size in window.mapping.block_shape)
+
+
+def _counts(window: Window) -> tuple[int, ...]:
+    return tuple(map(pl.cdiv, window.shape, window.block))
+
+
+def _region(window: Window, block: Block) -> tuple[slice, ...]:
+    return tuple(
+        slice(n * size, (n + 1) * size) for n, size in zip(block, window.block, strict=True)
+    )
+
+
+def _blocks(track: Track) -> list[Block]:
+    index = [start // size for start, size in zip(track.starts, track.window.block, strict=True)]
+    return _by_step(index, track.grid)
+
+
+def _by_step(index: Sequence[Any], grid: tuple[int, ...]) -> list[Block]:
+    return list(zip(*(np.broadcast_to(x, grid).ravel().tolist() for x in index), strict=True))
 
 
 def _outputs(kernel: Kernel) -> list[Track]:
@@ -138,14 +209,20 @@ def _writes(op: Any, ref: Value) -> bool:
     return op.name in ("swap", "addupdate") and op.inputs[0] is ref
 
 
-def _uses(kernel: Kernel, ref: Value) -> tuple[Steps, Steps]:
-    """The steps that read the ref before they write it, and those that write it."""
-    reads_first, writes = np.zeros((2, kernel.steps), bool)
+class Uses(NamedTuple):
+    reads: Steps
+    reads_first: Steps  # before any write in that step
+    writes: Steps
+
+
+def _uses(kernel: Kernel, ref: Value) -> Uses:
+    reads, reads_first, writes = np.zeros((3, kernel.steps), bool)
     # `jnp.where(is_first, 0, ref[...])` reads the garbage, but makes no use of it.
     used = {x for op in kernel.body.every_op() if op.name != "select_n" for x in op.inputs}
     for event in (event for event in kernel.events if isinstance(event, Visit)):
         for op in (op for op in event.run.ops if op.inputs and op.inputs[0] is ref):
+            reads[event.steps] = True
             if op.name == "addupdate" or (op.name == "get" and op.outputs[0] in used):
                 reads_first[event.steps] |= ~writes[event.steps]
             writes[event.steps] |= _writes(op, ref)
-    return reads_first, writes
+    return Uses(reads, reads_first, writes)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from flashlib.checks.answer import Function
+from flashlib.checks.words import Words
 
 # It is given the answer. It raises a Diagnosis, or returns a remark to follow "passed", or None.
 Check = Callable[[Function], str | None]
@@ -21,9 +22,10 @@ class Exercise:
     name: str
     lesson: str
     arguments: tuple[str, ...]
+    look: str  # where no cause is proved, it follows "It may help to look at"
     hints: Hints
     check: Check
-    diagnoses: Mapping[str, str]  # the words for its own mistakes; diagnoses.toml has the rest
+    diagnoses: Mapping[str, Words]  # its own, which come before those of diagnoses.toml
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,13 +43,14 @@ class Lesson:
         name: str,
         *,
         arguments: tuple[str, ...],
+        look: str,
         hints: Hints,
-        diagnoses: Mapping[str, str] | None = None,
+        diagnoses: Mapping[str, Words] | None = None,
     ) -> Callable[[Check], Check]:
         """Decorates the check of the lesson's next exercise."""
 
         def add(check: Check) -> Check:
-            exercise = Exercise(name, self.number, arguments, hints, check, diagnoses or {})
+            exercise = Exercise(name, self.number, arguments, look, hints, check, diagnoses or {})
             self.exercises.append(exercise)
             return check
 

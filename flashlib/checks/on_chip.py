@@ -1,10 +1,9 @@
 """Holds a Pallas answer to a v5e: it must lower, fit in VMEM and, if it is asked to, be fast.
 
-The compiler decides where there is one. Elsewhere the trace does, with room for its error.
+The trace decides, with room for its error, so that the verdict is the same on every machine.
 """
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -16,10 +15,12 @@ from flashlib.checks.errors import explained
 from flashlib.checks.verdict import Diagnosis, given
 from flashlib.measure.chips import MiB
 from flashlib.measure.estimating import request_for
-from flashlib.measure.jaxprs.equations import equations, pallas_calls
-from flashlib.measure.jaxprs.lowering import as_if_on
+from flashlib.measure.jaxprs.equations import equations, holds_the_interpreter, pallas_calls
+from flashlib.measure.jaxprs.lowering import accepted_jaxpr
 from flashlib.measure.reading import Reading
-from flashlib.measure.trace.tracing import trace_of
+from flashlib.measure.request import Request
+from flashlib.measure.trace.estimate import read_trace
+from flashlib.measure.trace.tracing import traced_reading
 
 CHIP = measure.CHIPS["v5e"]
 # Nine in ten of the trace's times are within about this of the compiler's (docs/estimates.md).
@@ -39,10 +40,11 @@ class Target:
     wrap: Function | None = None  # is called with the answer, then its arguments
     may_raise_allowance: bool = True
     time_doubt: float = TIME_DOUBT
+    asks_compiler: bool = True  # for the remark, where there is one
 
 
-def check_on_chip(fn: Function, target: Target, by_trace: bool = False) -> str:
-    """Returns what was found, to follow "passed"."""
+def check_on_chip(fn: Function, target: Target) -> str:
+    """Returns what was found, to follow "passed". Only that may come from the compiler."""
 
     def program(*arrays: Any) -> Any:
         if target.wrap:
@@ -50,22 +52,27 @@ def check_on_chip(fn: Function, target: Target, by_trace: bool = False) -> str:
         return fn(*arrays, *target.settings, interpret=False)
 
     with given(Case("ordinary", target.shapes, target.settings)):
-        _check_lowering(program, target)
-        if measure.has_compiler() and not by_trace:
-            reading = measure.estimate(program, *target.shapes, using="compiler")
-            if reading.is_priced:
-                return _by_the_compiler(reading, target)
-        return _by_the_trace(program, target)
+        request = request_for(program, target.shapes, CHIP.name, None)
+        with explained(otherwise="not_lowered"):
+            jaxpr, _ = accepted_jaxpr(request)
+        _check_calls(jaxpr, target)
+        found = _by_the_trace(request, jaxpr, target)
+    if not (target.asks_compiler and measure.has_compiler()):
+        return found
+    reading = measure.estimate(program, *target.shapes, using="compiler")
+    if not reading.is_priced:
+        return found
+    if reading.failure:
+        return f"{found}. Beware, though: the TPU compiler refuses it: {reading.failure.summary}"
+    return "it compiles for a v5e" + (f", and takes {reading.time}" if reading.time else "")
 
 
-def _check_lowering(program: Function, target: Target) -> None:
-    """This needs no libtpu, and raises here, where the learner's own line can be shown."""
-    with explained(otherwise="not_lowered"), as_if_on("v5e"):
-        traced = jax.jit(program).trace(*target.shapes)
-        text = traced.lower(lowering_platforms=("tpu",)).as_text()
-    if "tpu_custom_call" not in text:
+def _check_calls(jaxpr: Any, target: Target) -> None:
+    if not pallas_calls(jaxpr):
+        raise Diagnosis("no_pallas")
+    if holds_the_interpreter(jaxpr):
         raise Diagnosis("always_interpreted")
-    for call in pallas_calls(traced.jaxpr):
+    for call in pallas_calls(jaxpr):
         allowance = getattr(call.params["compiler_params"], "vmem_limit_bytes", None) or 0
         if allowance > CHIP.kernel_vmem_bytes and not target.may_raise_allowance:
             raise Diagnosis("allowance_raised", allowance=measure.format_bytes(allowance))
@@ -82,34 +89,21 @@ def _asks_too_much_of_bf16(equation: Any) -> bool:
     )
 
 
-def _by_the_compiler(reading: Reading, target: Target) -> str:
-    if reading.failure:
-        raise _unfit(reading.failure)
-    _check_time(reading, target, doubt=0)
-    return "it compiles for a v5e" + (f", and takes {reading.time}" if reading.time else "")
-
-
-def _by_the_trace(program: Function, target: Target) -> str:
-    price = functools.partial(measure.estimate, program, *target.shapes, using="trace")
-    reading, doubts = price(), []
-    if reading.failure and reading.failure.kind == "VMEM" and _may_yet_fit(program, target):
-        reading = price(vmem_mib=CHIP.vmem_bytes // MiB)
-        doubts.append(MAY_NOT_FIT)
+def _by_the_trace(request: Request, jaxpr: Any, target: Target) -> str:
+    reading, doubts = traced_reading(request, None, jaxpr), []
+    is_over = reading.failure and reading.failure.kind == "VMEM"
+    if is_over and all(x.fits or x.is_too_close_to_call for x in read_trace(jaxpr, request).vmem):
+        roomy = dataclasses.replace(request, vmem_mib=CHIP.vmem_bytes // MiB)
+        reading, doubts = traced_reading(roomy, None, jaxpr), [MAY_NOT_FIT]
     if reading.failure and reading.failure.kind != "unavailable":
         raise _unfit(reading.failure)
-    _check_time(reading, target, target.time_doubt)
-    lowers = "it lowers for a v5e, and there is no compiler here"
+    _check_time(reading, target)
     if not (reading.time and reading.vmem):
-        return f"{lowers}; its trace could not be priced"
+        return "it lowers for a v5e, but its trace could not be priced"
     if target.seconds and reading.time.value > target.seconds:
         doubts.append(MAY_BE_SLOW)
-    needs = f"it needs {reading.vmem.amount} of VMEM and takes {reading.time}"
-    return ". ".join([f"{lowers}; {needs}", *doubts])
-
-
-def _may_yet_fit(program: Function, target: Target) -> bool:
-    traced = trace_of(request_for(program, target.shapes, CHIP.name, None))
-    return all(vmem.fits or vmem.is_too_close_to_call for vmem in traced.vmem)
+    needs = f"it lowers for a v5e, needs {reading.vmem.amount} of VMEM and takes {reading.time}"
+    return ". ".join([needs, *doubts])
 
 
 def _unfit(failure: measure.Failure) -> Diagnosis:
@@ -118,12 +112,12 @@ def _unfit(failure: measure.Failure) -> Diagnosis:
     return Diagnosis("out_of_hbm" if failure.kind == "HBM" else "refused", more=failure.message)
 
 
-def _check_time(reading: Reading, target: Target, doubt: float) -> None:
+def _check_time(reading: Reading, target: Target) -> None:
     if not target.seconds:
         return
     if not reading.time:
         raise Diagnosis("no_estimate", note=reading.note)
-    if reading.time.value > (1 + doubt) * target.seconds:
+    if reading.time.value > (1 + target.time_doubt) * target.seconds:
         goal, more = measure.format_seconds(target.seconds), ""
         if reading.traffic and reading.traffic.value / CHIP.hbm_rate > target.seconds:
             more = f"It moves {reading.traffic}, and that alone takes longer than the target."

@@ -1,13 +1,12 @@
-"""Paged attention in float64, the mistakes that it can make, and a look at the pages it reads."""
+"""Paged attention in float64, and the mistakes that it can make."""
 
 from typing import Any
 
 import numpy as np
 
-from flashlib.checks.answer import Answer, Function
-from flashlib.checks.cases import Case, Values
-from flashlib.checks.rubric import Mistake, outcome_of
-from flashlib.checks.verdict import Diagnosis
+from flashlib.checks.answer import Function
+from flashlib.checks.cases import Values
+from flashlib.checks.rubric import Mistake
 from flashlib.measure.reference import exact_attention
 
 
@@ -52,21 +51,3 @@ MISTAKES: list[Mistake] = [
         {"seen": lambda p, fills, b, size: _pages_begun(p, fills, b, size) & (p % size < fills[b])},
     ),
 ]
-
-
-def probe_paged(answer: Answer, model: Function, case: Case) -> Diagnosis | None:
-    """With equal scores, and values that mark their page, the output is each page's share."""
-    q, _, v, _, fills = case.arrays
-    marks = np.broadcast_to(np.eye(len(v), v.shape[2], dtype=v.dtype)[:, None], v.shape)
-    _, (got,), (expected,) = outcome_of(
-        answer, model, case.with_array(0, 0 * q).with_array(2, marks)
-    )
-    for b, (yours, right) in enumerate(zip(got[:, 0], expected[:, 0], strict=True)):
-        if np.isfinite(yours).all() and not np.allclose(yours, right, atol=1e-4):
-            shares = (
-                {int(page): f"{x[page]:.1%}" for page in np.flatnonzero(x)} for x in (yours, right)
-            )
-            is_same_pages = np.array_equal(yours > 0, right > 0)
-            mistake = "page_masked_wrongly" if is_same_pages else "wrong_pages"
-            return Diagnosis(mistake, b=b, fill=fills[b], got=next(shares), wanted=next(shares))
-    return None

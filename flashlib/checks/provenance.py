@@ -5,6 +5,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import jax
@@ -38,16 +39,17 @@ def ready_made(frames: Iterable[tuple[str, str]], forbidden: frozenset[str]) -> 
     return None
 
 
-def learners_line(error: BaseException) -> str:
-    """The last line of the learner's own that an error passed through, or came from."""
-    cause: BaseException | None = error
-    while cause:
-        frames = [f for f in traceback.extract_tb(cause.__traceback__) if is_learners(f.filename)]
-        if frames:
-            last = frames[-1]
-            return f"At line {last.lineno}, in {last.name}:  {last.line or ''}".rstrip()
-        cause = cause.__cause__
-    return ""
+def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
+    """Those that an error passed through, or its cause did, with their lines. Innermost first."""
+    frames = list(traceback.walk_tb(error.__traceback__))[::-1]
+    return frames + (frames_of(error.__cause__) if error.__cause__ else [])
+
+
+def line_that_made(equation: Any) -> int | None:
+    """None unless the learner's own code asked JAX for it."""
+    frames = equation.source_info.traceback.frames if equation.source_info.traceback else []
+    first = next((frame for frame in frames if not frame.file_name.startswith(_JAX)), None)
+    return first.line_num if first and is_learners(first.file_name) else None
 
 
 def callers(jaxpr: Any) -> Iterator[tuple[str, str]]:

@@ -17,17 +17,13 @@ Probe = Callable[[Answer, Function, Case], Diagnosis | None]
 class Rubric:
     model: Function  # right, unless it is given a mistake's keywords
     cases: Sequence[Case]
-    fresh_cases: Sequence[Case]  # of other sizes, and run only to confirm a suspected mistake
+    fresh_cases: Sequence[Case]  # small, and run only to prove a suspected mistake
     mistakes: Sequence[Mistake] = ()
     outputs: tuple[str, ...] = ("the output",)
     small_cases: Sequence[Case] = ()  # in order of size, for showing a failure
-    # By the name of a mistake: an input that it survives, then others that differ in that alone.
+    # By the name of a clue: an easy input, then others that differ from it in that alone.
     contrasts: Mapping[str, Sequence[Case]] = dataclasses.field(default_factory=dict)
-    one_tile: Case | None = None  # if nothing else tells, is it at least right for this?
     probe: Probe | None = None
-    has_empty_rows: bool = False  # some tile is wholly hidden from some of its queries
-    if_unstable: str | None = None  # the mistake behind any overflow on large inputs alone
-    traps: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by a case's kind
 
 
 class Outcome(NamedTuple):
@@ -42,3 +38,13 @@ class Outcome(NamedTuple):
 
 def outcome_of(answer: Answer, model: Function, case: Case) -> Outcome:
     return Outcome(case, answer.values(case), answer.expected(model, case))
+
+
+def comparable(answer: Answer, model: Function, case: Case) -> Outcome | None:
+    """None if the answer raises an error, or gives other shapes."""
+    try:
+        outcome = outcome_of(answer, model, case)
+    except Diagnosis:
+        return None
+    is_alike = [x.shape for x in outcome.got] == [x.shape for x in outcome.expected]
+    return outcome if is_alike else None

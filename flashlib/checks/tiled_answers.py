@@ -5,7 +5,7 @@ from collections.abc import Collection
 from flashlib.checks.accumulators import long_sum
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Case
-from flashlib.checks.forward_model import ONLINE, model_forward
+from flashlib.checks.forward_model import MASKED, ONLINE, model_forward
 from flashlib.checks.inputs import TRAPS, head_cases, many_tiles, plain
 from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.rules import check_memory
@@ -19,15 +19,16 @@ def attention_rubric(model: Function, mistakes: list[Mistake], is_tiled: bool = 
     def tile(size: int) -> tuple[int, ...]:
         return (size,) if is_tiled else ()
 
-    cases = head_cases(96, 128, 16, *tile(32), kinds=(*TRAPS, "long sum"))
+    cases = head_cases(96, 128, 24, *tile(32), kinds=(*TRAPS, "long sum"))
+    contrasts = {"equal_lengths_only": [plain(48, n, 8, *tile(16)) for n in (48, 64, 32)]}
     return Rubric(
         model,
         [*cases, plain(48, 32, 8, *tile(16))],
-        [plain(40, 56, 12, *tile(8))],
+        [plain(24, 32, 12, *tile(8))],
         mistakes,
         small_cases=[plain(n, keys, 2, *tile(2)) for n, keys in ((2, 4), (4, 6))],
-        contrasts={"equal_lengths_only": [plain(48, n, 8, *tile(16)) for n in (48, 64, 32)]},
-        one_tile=plain(16, 16, 8, 16) if is_tiled else None,
+        contrasts=contrasts
+        | ({"one_tile_only": [plain(n, n, 8, 16) for n in (16, 48)]} if is_tiled else {}),
         probe=probe_weights,
     )
 
@@ -37,7 +38,7 @@ def check_tiling(fn: Function, tiled: Collection[str]) -> tuple[Answer, Rubric, 
 
     Returns what is needed to try its totals in bf16.
     """
-    answer, rubric = Answer(fn), attention_rubric(model_forward, ONLINE)
+    answer, rubric = Answer(fn), attention_rubric(model_forward, [*ONLINE, *MASKED])
     check_values(answer, rubric)
     check_memory(answer, many_tiles, tiled)
     return answer, rubric, long_sum(8, 16, 8, 4, 8)

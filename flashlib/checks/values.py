@@ -1,28 +1,27 @@
-"""Holds an answer's results to a float64 model, and looks for the cause where they differ."""
+"""Holds an answer's results to a float64 model. Where they differ: the proofs, then the clues."""
 
-from collections.abc import Sequence
+import itertools
 
 import numpy as np
 
-from flashlib.checks import evidence, matching, symptoms
+from flashlib.checks import evidence, matching, program_faults, symptoms
 from flashlib.checks.answer import Answer
-from flashlib.checks.cases import Case
-from flashlib.checks.rubric import Outcome, Rubric, outcome_of
+from flashlib.checks.cases import Case, as_float64, matches
+from flashlib.checks.rubric import Outcome, Rubric, comparable, outcome_of
 from flashlib.checks.verdict import Diagnosis, given
-
-# These say what went wrong and not why, so an easier input may say more.
-VAGUE = {
-    *("raises", "shapes_differ", "product_shapes", "reshape_size", "empty_slice", "slice_too_long"),
-    *("wrong_shape", "rows_missing"),
-}
+from flashlib.checks.words import SHARED, Clue
 
 
 def check_values(answer: Answer, rubric: Rubric) -> None:
-    for case in rubric.cases:
-        check_form(answer, rubric, case)
-    outcomes = [outcome_of(answer, rubric.model, case) for case in rubric.cases]
-    if failed := [outcome for outcome in outcomes if not outcome.is_right]:
-        raise _diagnose(answer, rubric, outcomes, failed)
+    """The ordinary cases go first, so that a trap is blamed only for what it alone brings out."""
+    for case in sorted(rubric.cases, key=lambda case: case.kind != "ordinary"):
+        check_case(answer, rubric, case)
+
+
+def check_case(answer: Answer, rubric: Rubric, case: Case) -> None:
+    check_form(answer, rubric, case)
+    if not (outcome := outcome_of(answer, rubric.model, case)).is_right:
+        raise _diagnose(answer, rubric, outcome)
 
 
 def check_form(answer: Answer, rubric: Rubric, case: Case) -> None:
@@ -31,55 +30,55 @@ def check_form(answer: Answer, rubric: Rubric, case: Case) -> None:
         with given(case):
             _check_form(answer, rubric, case)
     except Diagnosis as found:
-        if found.mistakes[0] in VAGUE:
-            found.mistakes = (*symptoms.right_when_easier(answer, rubric), *found.mistakes)
+        if _has_only_clues(found):
+            found.add(symptoms.right_when_easier(answer, rubric))
         raise
 
 
 def _check_form(answer: Answer, rubric: Rubric, case: Case) -> None:
-    got, names = answer(case), rubric.outputs
+    got, names, expected = answer(case), rubric.outputs, answer.expected(rubric.model, case)
     if len(got) != len(names):
-        count = f"{len(got)} of them" if len(names) > 1 else f"{len(got)} values"
+        count = f"{len(got)} values" if len(got) != 1 else "one value"
         raise Diagnosis("wrong_count", wanted=" and ".join(names), got=count)
-    shapes = [np.shape(x) for x in got]
-    wanted = [x.shape for x in answer.expected(rubric.model, case)]
-    if shapes != wanted and sorted(shapes) == sorted(wanted):
-        raise Diagnosis("wrong_order")
-    for name, x, shape, right in zip(names, got, shapes, wanted, strict=True):
-        if shape != right:
-            mistake = _fault_of_shape(shape, right, case.block)
-            raise Diagnosis(mistake, name=name, got=shape, wanted=right)
+    orders = [matches(x, expected, case.tolerance) for x in itertools.permutations(as_float64(got))]
+    if any(orders) and not orders[0]:
+        raise Diagnosis("wrong_order", wanted=", then ".join(names))
+    for name, x, right in zip(names, got, expected, strict=True):
+        if np.shape(x) != right.shape:
+            raise Diagnosis("wrong_shape", name=name, got=np.shape(x), wanted=right.shape)
         if case.arrays[0].itemsize == 2 and x.dtype != case.arrays[0].dtype:
             raise Diagnosis("wrong_dtype", name=name, got=x.dtype, wanted=case.arrays[0].dtype)
 
 
-def _fault_of_shape(shape: tuple[int, ...], right: tuple[int, ...], block: int) -> str:
-    if len(shape) == len(right) > 0 and shape[1:] == right[1:]:
-        if shape[0] == 0:
-            return "no_rows"
-        if abs(shape[0] - right[0]) <= block:
-            return "rows_missing" if shape[0] < right[0] else "rows_extra"
-    if shape == right[::-1]:
-        return "shape_turned"
-    if shape == (*right[:1], *right[:1]) and right[1:] in ((), (1,)):
-        return "column_met_row"
-    if [n for n in shape if n != 1] == [n for n in right if n != 1]:
-        return "axis_of_one"
-    return "tiles_not_joined" if np.prod(shape) == np.prod(right) else "wrong_shape"
+def _diagnose(answer: Answer, rubric: Rubric, failure: Outcome) -> Diagnosis:
+    is_trap = failure.case.kind != "ordinary"
+    tried = [x for x in rubric.cases if x is not failure.case and (is_trap or x in answer.results)]
+    others = [x for case in tried if (x := comparable(answer, rubric.model, case))]
+    failed = [failure, *(x for x in others if is_trap and not x.is_right)]
+    traced = list(program_faults.causes(answer, rubric.model, failed))
+    # Two mistakes together can mimic the one that the trace shows.
+    found = matching.matching_mistakes(answer, rubric, failure, others, not traced) or Diagnosis()
+    if "no_mask" in found.notes and program_faults.compares_no_positions(answer, failure.case):
+        found.notes["mask_missing"] = found.notes.pop("no_mask")
+    if traced:
+        return evidence.shown(found.add(*traced), failure, rubric.outputs)
+    if found.notes:
+        return evidence.shown(found, evidence.smallest(answer, rubric, failure), rubric.outputs)
+    return _clues(answer, rubric, failure)
 
 
-def _diagnose(
-    answer: Answer, rubric: Rubric, outcomes: Sequence[Outcome], failed: Sequence[Outcome]
-) -> Diagnosis:
-    """From the most telling evidence to the least."""
-    ordinary = [outcome for outcome in outcomes if outcome.case.kind == "ordinary"]
-    first = next((outcome for outcome in failed if outcome.case.kind == "ordinary"), failed[0])
-    found = matching.matching_mistakes(answer, rubric, first, ordinary)
-    if first.case.kind == "ordinary":
-        found = found or symptoms.of_ordinary_inputs(answer, rubric, first, outcomes)
-    else:
-        found = found or symptoms.of_traps(rubric, failed)
-    found = found or Diagnosis("unnamed")
-    if found.mistakes in (("unnamed",), ("one_tile_only",)):
-        found.maps = evidence.maps(first, rubric.outputs)
-    return evidence.shown(found, evidence.smallest(answer, rubric, first), rubric.outputs)
+def _clues(answer: Answer, rubric: Rubric, failure: Outcome) -> Diagnosis:
+    if failure.case.kind != "ordinary":
+        return evidence.shown(Diagnosis(failure.case.kind), failure, rubric.outputs)
+    clue = symptoms.of_ordinary_inputs(answer, rubric, failure)
+    if rubric.probe and (not clue or "all_zero" in clue.notes):
+        clue = rubric.probe(answer, rubric.model, failure.case) or clue
+    found = (clue or Diagnosis("wrong_values")).add(symptoms.right_when_easier(answer, rubric))
+    found.maps = found.maps or evidence.maps(failure, rubric.outputs)
+    # A clue speaks of this very input, so no smaller one may be shown with it.
+    shown = failure if clue else evidence.smallest(answer, rubric, failure)
+    return evidence.shown(found, shown, rubric.outputs)
+
+
+def _has_only_clues(found: Diagnosis) -> bool:
+    return all(isinstance(SHARED.get(name), Clue) for name in found.notes)

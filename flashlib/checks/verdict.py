@@ -1,11 +1,8 @@
 """How a check says no."""
 
 import contextlib
-import functools
-import tomllib
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +10,17 @@ from jaxtyping import Bool
 
 from flashlib.checks.cases import Case
 from flashlib.checks.provenance import is_learners
+from flashlib.checks.words import SHARED, Clue, Words
 
 
 class CheckFailed(AssertionError):
-    """The answer is not right. The message says why, and `mistakes` names each mistake found."""
+    """The answer is not right. `mistakes` names each cause that was proved, or is ("unnamed",)."""
 
-    def __init__(self, message: str, mistakes: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, message: str, mistakes: tuple[str, ...] = (), clues: tuple[str, ...] = ()
+    ) -> None:
         super().__init__(message)
-        self.mistakes = mistakes
+        self.mistakes, self.clues = mistakes, clues
 
     def _render_traceback_(self) -> list[str]:
         """What a notebook shows: the learner's own lines and the diagnosis, without our frames."""
@@ -45,34 +45,47 @@ class TileMap(NamedTuple):
 
 
 class Diagnosis(Exception):
-    """What a check raises: the names of the mistakes, and details to fill their words in with.
+    """What a check raises: the names of causes and clues, and details to fill their words in with.
 
     It leaves the checker as a CheckFailed. `more` is text to follow those words.
     """
 
-    def __init__(
-        self, *mistakes: str, more: str = "", position: int = 0, **details: object
-    ) -> None:
-        super().__init__(*mistakes)
-        self.position = position  # of the argument that the words speak of, if they do
-        self.mistakes, self.more, self.details = mistakes, more, details
+    def __init__(self, *names: str, more: str = "", **details: object) -> None:
+        super().__init__(*names)
+        self.notes, self.more = dict.fromkeys(names, details), more
         self.failing_input: Case | str | None = None
         self.findings: list[str] = []  # what is wrong with the results for that input
         self.maps: list[TileMap] = []
 
-    def in_words(self, own: Mapping[str, str], arguments: Sequence[str]) -> str:
-        """`own` has the words for those mistakes that belong to the exercise alone."""
-        known = {**shared_diagnoses(), **own}
-        names = getattr(self.failing_input, "names", ()) or arguments
-        details = self.details | {"argument": names[self.position]}
-        lines = [" Also: ".join(known[name].format(**details) for name in self.mistakes)]
-        lines += [self.more] if self.more else []
-        if shown := self.failing_input:
-            words = shown if isinstance(shown, str) else shown.in_words(names)
-            lines += [f"The input: {words}.", *self.findings]
+    def add(self, *others: "Diagnosis | None") -> "Diagnosis":
+        for other in filter(None, others):
+            self.notes |= other.notes
+            self.maps += other.maps
+        return self
+
+    def as_failure(
+        self, name: str, own: Mapping[str, Words], arguments: Sequence[str], look: str, hint: int
+    ) -> CheckFailed:
+        """`own` and `look` are the exercise's. The first line has any causes, or else a clue."""
+        causes, clues = {}, {}
+        for note, details in self.notes.items():
+            if isinstance(words := own.get(note) or SHARED[note], Clue):
+                clues[note] = Clue(*(text.format(**details) for text in words))
+            else:
+                causes[note] = words.format(**details)
+        lines = [" Also: ".join(causes.values()), *(x.seen for x in clues.values()), self.more]
+        if isinstance(shown := self.failing_input, Case):
+            shown = shown.in_words(shown.names or arguments)
+        lines += [f"The input: {shown}.", *self.findings] if shown else []
         if self.maps:
             lines.append("The tiles, for an input that has several (✗ wrong, · right):")
-        return "\n".join([*lines, *(tiles.in_words() for tiles in self.maps)])
+            lines += [tiles.in_words() for tiles in self.maps]
+        if not causes:
+            places = "; or at ".join(dict.fromkeys(x.look or look for x in clues.values()))
+            lines.append(f"No cause is proved. It may help to look at {places}.")
+            lines.append(f'For a hint, run flashlib.hint("{name}", {hint}).')
+        message = "\n".join(filter(None, lines))
+        return CheckFailed(f"{name}: {message}", tuple(causes) or ("unnamed",), tuple(clues))
 
 
 @contextlib.contextmanager
@@ -83,8 +96,3 @@ def given(failing_input: Case | str) -> Iterator[None]:
     except Diagnosis as found:
         found.failing_input = found.failing_input or failing_input
         raise
-
-
-@functools.cache
-def shared_diagnoses() -> dict[str, str]:
-    return tomllib.loads(Path(__file__).with_name("diagnoses.toml").read_text(encoding="utf-8"))

@@ -28,6 +28,7 @@ NEEDS = {
     "psutil": "5.9",
     "pydantic": "2.7",
     "rich": "13",
+    "threadpoolctl": "3",
     "tqdm": "4.66",
 }
 CUDAS = ("cuda12", "cuda13")

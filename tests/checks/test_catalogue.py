@@ -1,5 +1,4 @@
 import ast
-import re
 import sys
 from pathlib import Path
 
@@ -7,7 +6,7 @@ import pytest
 
 from flashlib import checks
 from flashlib.checks import catalogue, lessons
-from flashlib.checks.verdict import shared_diagnoses
+from flashlib.checks.words import SHARED
 from tools import answers
 
 every_lesson = pytest.mark.parametrize("lesson", catalogue.lessons(), ids=lambda x: x.number)
@@ -17,7 +16,7 @@ from flashlib.checks.verdict import Diagnosis
 
 lesson, hints = Lesson("99"), Hints("a", "b", "c")
 
-@lesson.exercise(NAME, arguments=("x",), hints=hints, diagnoses={"odd": "It is odd."})
+@lesson.exercise(NAME, arguments=("x",), look="it", hints=hints, diagnoses={"odd": "It is odd."})
 def check(fn):
     if fn(1) % 2:
         raise Diagnosis("odd")
@@ -70,10 +69,8 @@ def test_a_lessons_imports_are_those_of_its_notebook(lesson):
     assert from_lessons("\n".join(lesson.imports)) == from_lessons(first_cell)
 
 
-def test_every_diagnosis_is_named_by_some_check_and_none_hides_a_shared_one():
+def test_every_diagnosis_is_named_by_some_check():
     own = {name for exercise in catalogue.exercises().values() for name in exercise.diagnoses}
-    assert not own & {*shared_diagnoses()}
     source = "".join(p.read_text("utf-8") for p in Path(checks.__file__).parent.rglob("*.py"))
-    mentions = re.findall(r'"(\w+)"', source)
-    unused = [name for name in own if mentions.count(name) < 2]
-    assert unused + [name for name in shared_diagnoses() if name not in mentions] == []
+    unused = [name for name in own if source.count(f'"{name}"') < 2]
+    assert unused + [name for name in SHARED if f'"{name}"' not in source] == []

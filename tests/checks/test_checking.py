@@ -16,14 +16,16 @@ from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 
 import flashlib
+from flashlib import measure
 from flashlib.checks import catalogue
 from flashlib.checks.on_chip import Target, check_on_chip
 from flashlib.checks.picture import RIGHT, WRONG
 from flashlib.checks.verdict import Diagnosis
 from flashlib.measure import estimate, shaped
+from flashlib.measure.reading import Quantity, Reading
 from flashlib.naive import naive_attention
 from flashlib.pallas_forward import pallas_attention
-from tests.checks.verdicts import failure_of
+from tests.checks.verdicts import failure_of, notes_of
 from tools import answers, exercises
 from tools.lessons import ROOT
 
@@ -47,7 +49,7 @@ def test_only_the_learners_own_not_implemented_error_means_not_attempted():
     assert failure_of("naive_attention", stub).mistakes == ("not_attempted",)
     unsupported = failure_of("naive_attention", lambda q, k, v: jax.numpy.sum(q, out=q))
     assert "NotImplementedError" in str(unsupported)
-    assert unsupported.mistakes == ("raises",)
+    assert notes_of(unsupported) == {"raises?"}
 
 
 def test_bad_arguments_are_named():
@@ -113,10 +115,10 @@ def test_a_notebook_is_shown_the_wrong_tiles_as_a_picture():
 
 def test_a_match_that_fresh_inputs_do_not_bear_out_is_not_named():
     def unscaled_but_for_the_fresh_input(q, k, v):
-        return jax.nn.softmax(q @ k.T / (1 if q.shape[1] in (8, 16) else 2)) @ v
+        return jax.nn.softmax(q @ k.T / (1 if q.shape[1] in (8, 24) else 2)) @ v
 
     failure = failure_of("naive_attention", unscaled_but_for_the_fresh_input)
-    assert failure.mistakes == ("scores_scaled",)
+    assert notes_of(failure) == {"scores_scaled?"}
 
 
 def test_a_kernel_at_the_top_level_passes_though_jax_keeps_its_first_grid(capsys):
@@ -170,12 +172,12 @@ def watched(*arguments, interpret):
     place = jax.config.jax_default_device or chip
     jaxpr = jax.make_jaxpr(lambda *x: answer(*x, arguments[-1], interpret=interpret))
     is_highest = "HIGHEST" in str(jaxpr(*arguments[:-1]))
-    how = interpret if isinstance(interpret, bool) else "strictly"
-    seen.add((how, "on the chip" if place.client is chip.client else "on the CPU", is_highest))
+    where = "on the chip" if place.client is chip.client else "on the CPU"
+    seen.add((interpret, where, is_highest))
     return answer(*arguments, interpret=interpret)
 
 flashlib.check("sparse_attention", watched)
-assert seen == {(how, "on the CPU", False) for how in (True, "strictly", False)}, seen
+assert seen == {(how, "on the CPU", False) for how in (True, False)}, seen
 assert jnp.zeros(1).devices().pop().client is chip.client
 assert jax.config.jax_default_matmul_precision == "highest"
 """
@@ -199,11 +201,11 @@ def test_without_the_compiler_a_kernel_is_lowered_and_priced_from_its_trace(monk
 
 def test_the_traces_verdicts_leave_room_for_its_error():
     def verdict(dim, block, seconds=None):
-        target = Target((shaped(8192, dim),) * 3, (block, block), seconds)
+        target = Target((shaped(8192, dim),) * 3, (block, block), seconds, asks_compiler=False)
         try:
-            return check_on_chip(pallas_attention, target, by_trace=True)
+            return check_on_chip(pallas_attention, target)
         except Diagnosis as found:
-            return found.mistakes
+            return tuple(found.notes)
 
     kernel = functools.partial(pallas_attention, block_q=1024, block_k=1024)
     time = estimate(kernel, *[shaped(8192, 128)] * 3, using="trace").time.value
@@ -212,3 +214,23 @@ def test_the_traces_verdicts_leave_room_for_its_error():
     assert verdict(128, 1024, time / 1.3) == ("too_slow",)
     assert verdict(512, 1024).endswith("too close to call")  # 16.01 MiB
     assert verdict(1024, 1024) == ("out_of_vmem",)
+
+
+@pytest.mark.parametrize("compiled", ["slow", "refused"])
+def test_the_compiler_changes_the_remark_and_never_the_verdict(compiled, monkeypatch):
+    slow = Reading("v5e", time=Quantity(1.0, "seconds", "estimated", "the schedule, replayed"))
+    refused = Reading("v5e", failure=measure.Failure("VMEM", "It wants 99 MiB."))
+    monkeypatch.setattr(measure, "has_compiler", lambda: True)
+    monkeypatch.setattr(
+        measure, "estimate", lambda *_, **__: slow if compiled == "slow" else refused
+    )
+
+    def remark(seconds):
+        return check_on_chip(
+            pallas_attention, Target((shaped(2048, 128),) * 3, (512, 512), seconds)
+        )
+
+    assert ("the TPU compiler refuses it" in remark(1e-3)) == (compiled == "refused")
+    assert ("it compiles" in remark(1e-3)) == (compiled == "slow")
+    with pytest.raises(Diagnosis, match="too_slow"):
+        remark(1e-6)

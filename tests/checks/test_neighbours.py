@@ -3,6 +3,7 @@
 import functools
 import importlib
 import itertools
+import math
 
 import pytest
 
@@ -36,13 +37,12 @@ def confusions_in_a_formula(formula):
             formulas.check_formula(functools.partial(formula.model, **keywords), formula)
             yield name, "passed"
         except Diagnosis as found:
-            if found.mistakes != (name,):
-                yield name, *found.mistakes
+            if [*found.notes] != [name]:
+                yield name, *found.notes
 
 
 def confusions_in_a_rubric(rubric):
-    cases = [*(case for case in rubric.cases if case.kind == "ordinary"), *rubric.fresh_cases]
-    cases = [case for case in cases if case.size < 300_000]  # the rest only take longer
+    cases = [rubric.cases[0], *rubric.fresh_cases]  # all that the earliest failure is tried on
 
     def results(keywords):
         try:
@@ -71,3 +71,12 @@ def test_no_two_mistakes_look_alike(name, monkeypatch):
     marking = marking_of(name, monkeypatch)
     confusions = confusions_in_a_rubric if isinstance(marking, Rubric) else confusions_in_a_formula
     assert sorted(set(confusions(marking))) == []
+
+
+@pytest.mark.parametrize(
+    "name", [n for n, x in catalogue.exercises().items() if "q" in x.arguments]
+)
+def test_attention_is_tried_at_a_scale_that_bf16_cannot_hold(name, monkeypatch):
+    """At a head size of 16 or 64, scaling is exact wherever it is done."""
+    q = marking_of(name, monkeypatch).cases[0].arrays[0]
+    assert math.log(q.shape[-1], 4) % 1

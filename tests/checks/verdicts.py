@@ -11,7 +11,15 @@ def failure_of(name, fn):
         flashlib.check(name, fn)
     is_run = caught.value.mistakes not in [("not_attempted",), ("wrong_signature",)]
     assert ("\nThe input: " in str(caught.value)) == is_run, caught.value
+    is_proved = caught.value.mistakes != ("unnamed",)
+    assert ("No cause is proved" in str(caught.value)) != is_proved, caught.value
     return caught.value
+
+
+def notes_of(failure):
+    """The names of its causes, and of its clues with a `?` after each."""
+    clues = (f"{clue.replace(' ', '_')}?" for clue in failure.clues)
+    return {*failure.mistakes, *clues} - {"unnamed"}
 
 
 def each_fails(catalogue):
@@ -25,7 +33,7 @@ def each_fails(catalogue):
     @pytest.mark.parametrize(("name", "mistakes", "changes"), entries)
     def test(name, mistakes, changes):
         failure = failure_of(name, answers.edited(name, *changes))
-        assert set(failure.mistakes) == mistakes, failure
+        assert notes_of(failure) == mistakes, failure
 
     return test
 

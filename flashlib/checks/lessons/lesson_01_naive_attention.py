@@ -33,6 +33,7 @@ lesson = Lesson(
 @lesson.exercise(
     "longest_sequence",
     arguments=("memory", "batch", "heads"),
+    look="what is divided by what, with its brackets, and where it is rounded",
     hints=Hints(
         nudge="How many bytes are the scores of one head of one sequence?",
         approach=(
@@ -89,12 +90,13 @@ def check_longest_sequence(fn: Function) -> None:
     ]
     examples = [(400, 1, 1), (399, 1, 1), (2400, 2, 3), (16 * GiB, 1, 8), (31 * GiB, 3, 12)]
     choices = ([10**5, 3 * 10**6, 5 * MiB, 128 * MiB], range(1, 6), range(1, 13))
-    check_formula(fn, Formula(model, mistakes, examples, choices, if_one_out="not_rounded_down"))
+    check_formula(fn, Formula(model, mistakes, examples, choices))
 
 
 @lesson.exercise(
     "naive_attention",
     arguments=("q", "k", "v"),
+    look="each of its three steps in turn: the scores, the weights, the output",
     hints=Hints(
         nudge=(
             "There are three steps: the scores, the weights and the output. Write down the shape "
@@ -121,6 +123,7 @@ def check_naive_attention(fn: Function) -> None:
 @lesson.exercise(
     "attention_layer",
     arguments=("qkv",),
+    look="which numbers end up in q, k and v, and each letter of the einsum",
     hints=Hints(
         nudge=(
             "There are two bugs, and one hides the other. Print the output for a tiny input: are "
@@ -137,6 +140,10 @@ def check_naive_attention(fn: Function) -> None:
             "The fused array is split on the wrong axis, along the tokens. Q, K and V lie side by "
             "side, along the last axis."
         ),
+        "values_summed": (
+            "Every row is the sum of V, so weights and values are never paired. In an einsum, "
+            "their key axis needs the same letter."
+        ),
         "split_interleaved": (
             "Q, K and V are taken from every third column. They are three runs of d columns, one "
             "after another."
@@ -145,8 +152,8 @@ def check_naive_attention(fn: Function) -> None:
             "The thirds are taken in the wrong order. Q comes first, then K, then V."
         ),
         "values_by_query": (
-            "The output is V itself, so the weights play no part. In the einsum, V's token axis "
-            "needs the letter of the weights' key axis, and not that of their query axis."
+            "The output is V itself, so the weights play no part. In an einsum, V's token axis "
+            "needs the letter of the weights' key axis."
         ),
         "weights_turned": (
             "The weights are summed over their query axis. In the einsum, V's token axis needs the "
@@ -173,11 +180,12 @@ def check_attention_layer(fn: Function) -> None:
         ("split_on_tokens", {"split": "tokens"}),
         ("split_interleaved", {"split": "every third"}),
         *(("parts_out_of_order", {"order": order}) for order in ("kqv", "qvk", "kvq")),
+        ("values_summed", {"pairs": "nm,vd"}),
         ("values_by_query", {"pairs": "nm,nd"}),
         ("weights_turned", {"pairs": "mn,md"}),
         *SOFTMAX,
     ]
-    cases = fused([*head_cases(48, 48, 16), plain(10, 10, 8)])
+    cases = fused([*head_cases(48, 48, 24), plain(10, 10, 8)])
     fresh, small = fused([plain(14, 14, 6)]), fused([plain(2, 2, 2)])
     check_values(Answer(fn), Rubric(model, cases, fresh, mistakes, small_cases=small))
 
@@ -185,6 +193,7 @@ def check_attention_layer(fn: Function) -> None:
 @lesson.exercise(
     "window_attention",
     arguments=("q", "k", "v", "window"),
+    look="the mask, printed for 5 tokens and a window of 2",
     hints=Hints(
         nudge="Draw the mask for 5 tokens and a window of 2. How many keys does each row have?",
         approach=(
@@ -224,7 +233,7 @@ def check_window_attention(fn: Function) -> None:
     ]
     rubric = Rubric(
         model,
-        [*head_cases(96, 128, 16, 24), plain(20, 20, 8, 3)],
+        [*head_cases(96, 128, 24, 20), plain(20, 20, 8, 3)],
         [plain(30, 36, 12, 7)],
         mistakes,
         small_cases=[plain(4, 4, 2, 2)],

@@ -1,6 +1,5 @@
 """The exercises of lesson 02."""
 
-import dataclasses
 import functools
 import math
 import operator
@@ -11,7 +10,7 @@ import numpy as np
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Values
 from flashlib.checks.formulas import Formula, check_formula
-from flashlib.checks.forward_model import CAUSAL, CHUNKS, SOFTMAX, model_forward
+from flashlib.checks.forward_model import CAUSAL, CHUNKS, MASKED, SOFTMAX, model_forward
 from flashlib.checks.inputs import head_cases, many_tiles, plain
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.rubric import Mistake, Rubric
@@ -19,6 +18,7 @@ from flashlib.checks.rules import check_memory
 from flashlib.checks.tiled_answers import attention_rubric
 from flashlib.checks.values import check_values
 from flashlib.checks.weights import probe_weights
+from flashlib.checks.words import Clue
 from flashlib.measure.chips import MiB
 from flashlib.measure.reference import exact_attention
 
@@ -32,6 +32,7 @@ lesson = Lesson(
 @lesson.exercise(
     "largest_chunk",
     arguments=("length", "heads", "memory"),
+    look="the bytes of one row of scores, and the step down to a power of two",
     hints=Hints(
         nudge="How many bytes does one query's row of scores take, over all the heads?",
         approach="Divide the memory by that to get the most rows. Then go down to a power of two.",
@@ -43,14 +44,6 @@ lesson = Lesson(
         "rounded_up": (
             "It rounds up to a power of two, or to the nearest, so the strips may not fit. Round "
             "down."
-        ),
-        "twice_too_large": (
-            "It is always twice too large. Either the loop stops one doubling late, at the first "
-            "size that does not fit, or a score is counted as 2 bytes, where f32 takes 4."
-        ),
-        "half_too_small": (
-            "It is always half the right size. Either the loop stops one doubling early, or a "
-            "score is counted as 8 bytes, where f32 takes 4."
         ),
         "exponent_returned": "It returns the exponent. Return the power of two itself.",
         "square_strip": (
@@ -64,7 +57,6 @@ def check_largest_chunk(fn: Function) -> None:
         length: int,
         heads: int,
         memory: int,
-        size: int = 4,
         per_head: bool = True,
         spare: int = 0,
         divide: Function = operator.floordiv,
@@ -72,14 +64,11 @@ def check_largest_chunk(fn: Function) -> None:
         result: Function = lambda exponent: 2**exponent,
         is_square: bool = False,
     ) -> float:
-        row = size * (heads if per_head else 1) * (1 if is_square else length)
+        row = 4 * (heads if per_head else 1) * (1 if is_square else length)
         rows = max(divide(memory - spare, row), 0.5) ** (0.5 if is_square else 1)
         return result(rounding(math.log2(rows))) if rounding else rows
 
     mistakes: list[Mistake] = [
-        ("twice_too_large", {"size": 2}),
-        ("half_too_small", {"size": 8}),
-        *(("bytes_per_number", {"size": size}) for size in (1, 32)),
         ("heads_forgotten", {"per_head": False}),
         ("not_power_of_two", {"rounding": None}),
         ("off_by_one_step", {"spare": 1}),
@@ -104,6 +93,7 @@ def check_largest_chunk(fn: Function) -> None:
 @lesson.exercise(
     "chunked_attention",
     arguments=("q", "k", "v", "chunk_size"),
+    look="which rows of q, k and v each chunk gets, and how the results are joined",
     hints=Hints(
         nudge=(
             "With no mask, a chunk does not need to know where it is. What shape would make the "
@@ -123,6 +113,7 @@ def check_chunked_attention(fn: Function) -> None:
     mistakes = [
         *SOFTMAX,
         *CHUNKS,
+        *MASKED,
         *(("softmax_per_tile", {"per_tile": how}) for how in ("sum", "mean")),
     ]
     answer = Answer(fn)
@@ -133,6 +124,7 @@ def check_chunked_attention(fn: Function) -> None:
 @lesson.exercise(
     "causal_chunks",
     arguments=("q", "k", "v", "chunk_size"),
+    look="the mask of the second chunk, beside those rows of the whole mask",
     hints=Hints(
         nudge="Try it with one chunk, then with two. Which rows change?",
         approach=(
@@ -155,6 +147,7 @@ def check_causal_chunks(fn: Function) -> None:
 @lesson.exercise(
     "ragged_attention",
     arguments=("q", "k", "v", "chunk_size"),
+    look="which rows each chunk takes, and the positions that its mask gives them",
     hints=Hints(
         nudge="The rows are independent, so a few extra queries would do the real ones no harm.",
         approach=(
@@ -167,15 +160,22 @@ def check_causal_chunks(fn: Function) -> None:
     ),
     diagnoses={
         "slice_clamped": (
-            "The last chunk overhangs, so dynamic_slice slid it back, and its rows no longer match "
-            "its mask or its place in the output. Pad q, or treat the remainder by itself."
+            "The last chunk overhangs, and takes rows from further back, as dynamic_slice does "
+            "when it slides. Pad q, or treat the remainder by itself."
         ),
         "remainder_from_zero": (
             "The rows that are left over are masked as if they were the first of the sequence. "
             "Give them their start too."
         ),
-        "whole_chunks_only": "It is right only when the chunk size divides the number of queries.",
-        "short_chunks_only": "It fails for a chunk that is longer than the sequence.",
+        "whole_chunks_only": Clue(
+            "It is right on an input whose chunks are all whole, and wrong on one with a "
+            "remainder.",
+            "what happens to the last rows",
+        ),
+        "short_chunks_only": Clue(
+            "It is right with a short chunk, and wrong with one that is longer than the sequence.",
+            "each size that is worked out from the chunk's",
+        ),
     },
 )
 def check_ragged_attention(fn: Function) -> None:
@@ -207,8 +207,8 @@ def check_ragged_attention(fn: Function) -> None:
     ]
     rubric = Rubric(
         model,
-        [*head_cases(96, 128, 16, 28), plain(48, 32, 8, 16), plain(5, 8, 8, 16)],
-        [plain(45, 50, 12, 8)],
+        [*head_cases(96, 128, 24, 28), plain(48, 32, 8, 16), plain(5, 8, 8, 16)],
+        [plain(29, 34, 12, 8)],
         mistakes,
         small_cases=[plain(3, 3, 2, 2)],
         contrasts={
@@ -219,8 +219,6 @@ def check_ragged_attention(fn: Function) -> None:
         probe=probe_weights,
     )
     answer = Answer(fn)
-    # The last chunk's faults first, which would otherwise hide behind an error on a short input.
-    check_values(answer, dataclasses.replace(rubric, cases=rubric.cases[:-2]))
     check_values(answer, rubric)
     check_memory(answer, many_tiles)
     # Prime lengths, which no chunk size divides.

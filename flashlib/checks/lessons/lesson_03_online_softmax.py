@@ -10,7 +10,6 @@ from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.tiled_answers import check_tiling
 from flashlib.checks.values import check_values
-from flashlib.checks.verdict import Diagnosis
 
 lesson = Lesson(
     "03",
@@ -22,6 +21,7 @@ lesson = Lesson(
 @lesson.exercise(
     "add_tile",
     arguments=("m", "total", "s"),
+    look="which maximum each exponential is measured from",
     hints=Hints(
         nudge="The old total is in units of exp(m). What units will the new one be in?",
         approach=(
@@ -41,10 +41,6 @@ lesson = Lesson(
         ),
         "max_of_tile_only": (
             "The new maximum is the tile's alone. Take the larger of that and the old one."
-        ),
-        "tile_rescaled_too": (
-            "The tile's sum is rescaled along with the old total. Only the old total is in the old "
-            "units."
         ),
         "max_of_all_rows": (
             "One maximum is taken over the whole tile. Each query has its own, so reduce along the "
@@ -100,18 +96,13 @@ def check_add_tile(fn: Function) -> None:
     fresh = [Case("ordinary", (fresh_m + 1, 1 + np.abs(fresh_total), fresh_s))]
     small = [Case("ordinary", (m[:n], total[:n], s[:n])) for n in (2, 4)]
     outputs = ("the maximum", "the sum")
-    try:
-        check_values(Answer(fn), Rubric(model, cases, fresh, mistakes, outputs, small))
-    except Diagnosis as found:
-        # With no mask and no product, a column that met a vector is all that can make a square.
-        if found.mistakes == ("shapes_differ",) and str((len(m), len(m))) in found.more:
-            found.mistakes = ("row_for_column",)
-        raise
+    check_values(Answer(fn), Rubric(model, cases, fresh, mistakes, outputs, small))
 
 
 @lesson.exercise(
     "merge_finished",
     arguments=("out_a", "lse_a", "out_b", "lse_b"),
+    look="each set's share, and the new logsumexp",
     hints=Hints(
         nudge=(
             "exp(lse) is a set's total weight. The result is a weighted average of the two outputs."
@@ -132,8 +123,8 @@ def check_add_tile(fn: Function) -> None:
             "of the total, exp(its lse - the new lse)."
         ),
         "lse_not_combined": (
-            "The new logsumexp is wrong. It is the log of the sum of the two exponentials, which "
-            "is not their sum, their mean or their maximum."
+            "The new logsumexp is the sum, the mean or the larger of the two. It should be the "
+            "log of the sum of their exponentials."
         ),
         "shares_swapped": (
             "Each output is weighed by the other's share, or the difference in the exponential is "
@@ -206,6 +197,7 @@ def check_merge_finished(fn: Function) -> None:
 @lesson.exercise(
     "streaming_attention",
     arguments=("q", "k", "v", "block_size"),
+    look="how the state starts, and what each step does to each of its three parts",
     hints=Hints(
         nudge=(
             "There are two bugs. One shows when the maximum rises, and the other only when all "

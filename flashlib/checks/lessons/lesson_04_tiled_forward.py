@@ -27,6 +27,7 @@ lesson = Lesson(
 @lesson.exercise(
     "visible_tiles",
     arguments=("length", "block_q", "block_k"),
+    look="how many key tiles one row of tiles needs, in a small drawing",
     hints=Hints(
         nudge=(
             "Draw 12 tokens in tiles of 4 queries by 6 keys. Which tiles does the diagonal touch?"
@@ -55,9 +56,8 @@ lesson = Lesson(
         ),
         "hidden_counted": "It counts the tiles that are skipped, and not those that are computed.",
         "square_tiles_only": (
-            "It is right only for square tiles, where the count is T(T + 1)/2. With two block "
-            "sizes, take a row of tiles at a time: its last query decides how many key tiles it "
-            "needs."
+            "It counts T(T + 1)/2 tiles, which is right only when they are square. With two block "
+            "sizes, a row's last query decides how many key tiles it needs."
         ),
     },
 )
@@ -104,13 +104,17 @@ def check_visible_tiles(fn: Function) -> None:
     ]
     examples = [(4, 2, 2), (4, 1, 1), (12, 6, 2), (12, 4, 6), (8192, 1024, 256)]
     choices = ([12, 24, 36, 48, 60], *[[1, 2, 3, 4, 6, 12]] * 2)
-    fails_only = {"square_tiles_only": lambda length, block_q, block_k: block_q != block_k}
-    check_formula(fn, Formula(model, mistakes, examples, choices, fails_only=fails_only))
+    kinds = {"the tiles are square": lambda length, block_q, block_k: block_q == block_k}
+    check_formula(fn, Formula(model, mistakes, examples, choices, kinds=kinds))
 
 
 @lesson.exercise(
     "tiled_attention",
     arguments=("q", "k", "v", "block_size"),
+    look=(
+        "where each tile is sliced, the loops' bounds, and what each step hands on: the new "
+        "maximum, the sum and the output"
+    ),
     hints=Hints(
         nudge=(
             "Write it for one tile of queries first. What are the three things that it carries "
@@ -135,6 +139,10 @@ def check_tiled_attention(fn: Function) -> str | None:
 @lesson.exercise(
     "windowed_tiles",
     arguments=("q", "k", "v", "window", "block_size"),
+    look=(
+        "the first and the last tile that the loop visits, the positions in the mask, and "
+        "what each step hands on"
+    ),
     hints=Hints(
         nudge=(
             "For one tile of queries, which is the first key tile that any of them can see, and "
@@ -155,13 +163,12 @@ def check_windowed_tiles(fn: Function) -> None:
     rubric = Rubric(
         windowed,
         # With a window of a tile and 2 keys, a far corner of a third tile is just visible.
-        [*head_cases(96, 128, 16, 34, 32), plain(48, 48, 8, 1, 16), plain(4, 4, 8, 2, 1)],
-        [plain(40, 48, 12, 13, 8)],
+        [*head_cases(96, 128, 24, 34, 32), plain(48, 48, 8, 1, 16), plain(4, 4, 8, 2, 1)],
+        [plain(24, 32, 12, 10, 8)],
         [*skipping(WINDOW + CAUSAL), *BEFORE_START, *ONLINE],
         small_cases=[plain(4, 4, 2, 2, 2)],
-        contrasts={"equal_lengths_only": [plain(96, keys, 16, 34, 32) for keys in (96, 128)]},
+        contrasts={"equal_lengths_only": [plain(96, keys, 24, 34, 32) for keys in (96, 128)]},
         probe=probe_weights,
-        has_empty_rows=True,
     )
     answer = Answer(fn)
     check_values(answer, rubric)

@@ -10,7 +10,6 @@ from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.on_chip import Target
 from flashlib.checks.pallas_rules import INTERPRETED, check_kernel
 from flashlib.checks.rubric import Mistake, Rubric
-from flashlib.checks.values import check_values
 from flashlib.checks.verdict import Diagnosis, given
 from flashlib.measure import shaped
 from flashlib.measure.jaxprs.equations import pallas_calls
@@ -43,6 +42,7 @@ def _case(kind: str, x: Values, *settings: int, tolerance: float = EXACT) -> Cas
 @lesson.exercise(
     "pallas_transpose",
     arguments=("x", "block_size", "interpret"),
+    look="where the index maps send each block, and what the kernel does to it",
     hints=Hints(
         nudge="Two things must turn: each block, and the arrangement of the blocks.",
         approach=(
@@ -80,6 +80,7 @@ def check_pallas_transpose(fn: Function) -> str:
 @lesson.exercise(
     "pallas_row_sums",
     arguments=("x", "block_size", "interpret"),
+    look="what each step adds, and the steps at which the total is reset and written",
     hints=Hints(
         nudge=(
             "This is the matrix product's pattern with one input. Which grid axis do you sum over?"
@@ -96,10 +97,6 @@ def check_pallas_transpose(fn: Function) -> str:
     ),
     diagnoses=OF_SQUARE_BLOCKS
     | {
-        "block_sum_rounded": (
-            "Each block's sum is rounded to bf16 before it joins the total, which shows when the "
-            "blocks cancel. Widen the block to f32, and then sum it."
-        ),
         "columns_summed": "Each block is summed down its columns. A row's sum runs along axis 1.",
     },
 )
@@ -118,10 +115,9 @@ def check_pallas_row_sums(fn: Function) -> str:
         *(("end_tile_dropped", {"columns": kept}) for kept in (slice(-1), slice(1, None))),
         ("columns_summed", {"axis": 1}),
     ]
-    rubric = Rubric(model, [*cases, in_bf16(_case("long sum", long, 128))], fresh, mistakes)
+    traps = [in_bf16(_case(*x, 128)) for x in (("long sum", long), ("cancels", cancelling))]
+    rubric = Rubric(model, [*cases, *traps], fresh, mistakes)
     found = check_kernel(fn, rubric, Target((shaped(1024, 65536),), (256,)))
-    cancels = [in_bf16(_case("cancels", cancelling, 128))]
-    check_values(Answer(fn), Rubric(model, cancels, [], traps={"cancels": "block_sum_rounded"}))
     _check_square_blocks(fn, fresh[0])
     return found
 
@@ -129,6 +125,7 @@ def check_pallas_row_sums(fn: Function) -> str:
 @lesson.exercise(
     "pallas_softmax",
     arguments=("x", "interpret"),
+    look="which numbers each block holds",
     hints=Hints(
         nudge="The kernel is right. Which way can you cut x without changing any row's softmax?",
         approach=(

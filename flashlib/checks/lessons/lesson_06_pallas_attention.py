@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from flashlib.checks.accumulators import in_bf16, long_sum
 from flashlib.checks.answer import Function
 from flashlib.checks.cases import Values
@@ -24,7 +22,6 @@ from flashlib.checks.pallas_rules import check_kernel
 from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.weights import probe_weights
 from flashlib.measure import shaped
-from flashlib.measure.reference import exact_attention
 
 lesson = Lesson(
     "06",
@@ -41,6 +38,7 @@ lesson = Lesson(
 @lesson.exercise(
     "kernel_traffic",
     arguments=("queries", "keys", "dim", "block_q"),
+    look="each of the five arrays: its size, and how often it crosses",
     hints=Hints(
         nudge="Go through the five arrays. How large is each, and how often does it cross?",
         approach=(
@@ -64,7 +62,7 @@ lesson = Lesson(
             "K and V are counted the wrong number of times. They cross once for each row of tiles, "
             "and there are queries // block_q of those."
         ),
-        "array_forgotten": ("The logsumexp is not counted. It is one f32 number for each query."),
+        "array_forgotten": "The logsumexp is not counted. It is one f32 number for each query.",
     },
 )
 def check_kernel_traffic(fn: Function) -> None:
@@ -84,7 +82,6 @@ def check_kernel_traffic(fn: Function) -> None:
 
     mistakes: list[Mistake] = [
         ("array_forgotten", {"lse": 0}),
-        ("bytes_per_number", {"lse": 2}),
         ("rereads_forgotten", {"passes": lambda queries, keys, block_q: 1}),
         ("lengths_mixed", {"passes": lambda queries, keys, block_q: keys // block_q}),
         ("lengths_mixed", {"are_keys_counted": False}),
@@ -107,6 +104,7 @@ def check_kernel_traffic(fn: Function) -> None:
 @lesson.exercise(
     "prefill_attention",
     arguments=("q", "k", "v", "block_size", "interpret"),
+    look="the position that it gives query 0, in each place where that is used",
     hints=Hints(
         nudge=(
             "What is the position in the sequence of query 0? Where does the lesson's kernel use "
@@ -127,46 +125,32 @@ def check_kernel_traffic(fn: Function) -> None:
             "The mask takes query 0 to be at position 0. The queries are the last ones, so they "
             "start at len(k) - len(q)."
         ),
-        "skips_without_offset": (
-            "The mask has the offset, but the test that skips tiles, or the index map, does not, "
-            "so visible tiles are dropped. Both compare positions."
-        ),
         "offset_wrong": (
-            "The offset is wrong. Query 0 is at position len(k) - len(q): a number of tokens, "
-            "which is added to the queries' positions."
+            "The offset is counted in tiles. It is a number of tokens: len(k) - len(q)."
+        ),
+        "offset_negated": (
+            "The offset has the wrong sign, or is added to the keys, which comes to the same. "
+            "Query i is at position i + len(k) - len(q)."
         ),
     },
 )
 def check_prefill_attention(fn: Function) -> str:
-    def model(
-        q: Values,
-        k: Values,
-        v: Values,
-        block: int,
-        offset: Function | None = None,
-        is_cut: bool = False,
-        **keywords: Any,
-    ) -> Values:
-        if not (offset or is_cut):
-            return model_forward(q, k, v, block, **{"causal": True, "at_the_end": True} | keywords)
-        if keywords:
-            raise ValueError("these mistakes are modelled only by themselves")
-        rows, columns = np.ogrid[: len(q), : len(k)]
-        seen = columns <= rows + (offset or (lambda gap, _: gap))(len(k) - len(q), block)
-        return exact_attention(q, k, v, seen & ((columns // block <= rows // block) | (not is_cut)))
+    def model(q: Values, k: Values, v: Values, block: int, **keywords: Any) -> Values:
+        return model_forward(q, k, v, block, **{"causal": True, "at_the_end": True} | keywords)
 
-    cases = head_cases(256, 512, 128, 128, interpret=True)
+    # With more queries than earlier keys, even a negated offset leaves some rows something to see.
+    cases = head_cases(384, 512, 128, 128, interpret=True)
     cases += [plain(128, 128, 256, 128, interpret=True), in_bf16(cases[0])]
     mistakes: list[Mistake] = [
         ("no_offset", {"at_the_end": False}),
-        ("skips_without_offset", {"is_cut": True}),
         ("offset_wrong", {"offset": lambda gap, block: gap // block}),
+        ("offset_negated", {"offset": lambda gap, block: -gap}),
         # Keys that are placed too early hide nothing in the tiles that are kept, however early.
         *(x for x in skipping(CAUSAL) if x[1] != {"numbered": "k", "skips": True}),
         *ONLINE,
     ]
-    fresh = [plain(256, keys, 128, 128, interpret=True) for keys in (256, 384)]
-    rubric = Rubric(model, cases, fresh, mistakes, probe=probe_weights, has_empty_rows=True)
+    fresh = [plain(24, keys, 12, 8, interpret=True) for keys in (24, 40)]
+    rubric = Rubric(model, cases, fresh, mistakes, probe=probe_weights)
     target = Target((shaped(1024, 128), *[shaped(65536, 128)] * 2), (512,))
     totals = long_sum(128, 16, 128, 128, 128, interpret=True)
     return check_kernel(fn, rubric, target, long_sum=totals)
@@ -175,6 +159,7 @@ def check_prefill_attention(fn: Function) -> str:
 @lesson.exercise(
     "fast_window",
     arguments=("q", "k", "v", "window", "block_size", "interpret"),
+    look="which key tile each step stands for, in the index map and in the kernel",
     hints=Hints(
         nudge="How many key tiles can one tile of queries see? Does that depend on the length?",
         approach=(
@@ -197,12 +182,11 @@ def check_fast_window(fn: Function) -> str:
             *head_cases(384, 512, 128, 130, 128, interpret=True),
             plain(256, 256, 128, 1, 128, interpret=True),
         ],
-        [plain(384, 384, 128, 200, 128, interpret=True)],
+        [plain(32, 32, 12, 10, 8, interpret=True)],
         [*skipping(WINDOW + CAUSAL), *BEFORE_START, *ONLINE],
         probe=probe_weights,
-        has_empty_rows=True,
     )
-    advice = "Skip the arithmetic of every tile outside the window, and its DMAs too."
+    advice = "A tile outside the window must cost neither arithmetic nor a DMA."
     target = Target((shaped(32768, 128),) * 3, (1024, 1024), 4e-4, advice)
     totals = long_sum(2048, 16, 128, 128, 2048, 128, interpret=True)
-    return check_kernel(fn, rubric, target, may_skip=True, long_sum=totals)
+    return check_kernel(fn, rubric, target, long_sum=totals)

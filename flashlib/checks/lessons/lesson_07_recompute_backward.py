@@ -16,6 +16,7 @@ from flashlib.checks.backward_model import (
     with_forward_results,
 )
 from flashlib.checks.cases import ROUGH, Case, Values
+from flashlib.checks.forward_model import MASKED
 from flashlib.checks.inputs import head_cases, many_tiles, normal, plain
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.on_chip import Target
@@ -38,6 +39,7 @@ GRADIENTS = ("dq", "dk", "dv")
 @lesson.exercise(
     "softmax_backward",
     arguments=("p", "dp"),
+    look="what is summed, along which axis, and where the brackets go",
     hints=Hints(
         nudge="Each row of your result must sum to zero. Why?",
         approach=(
@@ -100,7 +102,7 @@ def _check_backward(answer: Answer, mistakes: list[Mistake], causal: bool) -> No
     def case(*sizes: int) -> Case:
         return with_forward_results(plain(*sizes), causal)
 
-    cases = head_cases(96, 128, 16, 32, kinds=("high and low",))
+    cases = head_cases(96, 128, 24, 32, kinds=("high and low",))
     rubric = Rubric(
         functools.partial(model_backward, causal=causal),
         [*(with_forward_results(x, causal) for x in cases), case(32, 16, 8, 16)],
@@ -108,9 +110,10 @@ def _check_backward(answer: Answer, mistakes: list[Mistake], causal: bool) -> No
         mistakes,
         GRADIENTS,
         [case(2, 2, 2, 2), case(4, 4, 2, 2)],
-        contrasts={"equal_lengths_only": [case(48, keys, 8, 16) for keys in (48, 64, 32)]},
-        one_tile=case(16, 16, 8, 16),
-        if_unstable="overflows",
+        contrasts={
+            "equal_lengths_only": [case(48, keys, 8, 16) for keys in (48, 64, 32)],
+            "one_tile_only": [case(16, 16, 8, 16), case(32, 32, 8, 16)],
+        },
     )
     check_values(answer, rubric)
     check_memory(answer, lambda scale: with_forward_results(many_tiles(scale), causal))
@@ -119,6 +122,7 @@ def _check_backward(answer: Answer, mistakes: list[Mistake], causal: bool) -> No
 @lesson.exercise(
     "attention_backward",
     arguments=("q", "k", "v", "out", "lse", "d_out", "block_size"),
+    look="each step from P to the wrong gradient, and which rows of each array a tile takes",
     hints=Hints(
         nudge=(
             "Start with one tile: rebuild P from lse, then find dP, dS and the three shares. "
@@ -138,7 +142,7 @@ def _check_backward(answer: Answer, mistakes: list[Mistake], causal: bool) -> No
 )
 def check_attention_backward(fn: Function) -> str | None:
     answer = Answer(fn)
-    _check_backward(answer, BACKWARD, causal=False)
+    _check_backward(answer, BACKWARD + MASKED, causal=False)
     case = with_forward_results(plain(32, 16, 8, 16))
     check_own_work(answer, case, forbidden={"scores", "matmul", "tile_gradients"})
     q, k, lse, d_out = uniform_backward(32, 2, 2, 2)
@@ -149,6 +153,7 @@ def check_attention_backward(fn: Function) -> str | None:
 @lesson.exercise(
     "causal_backward",
     arguments=("q", "k", "v", "out", "lse", "d_out", "block_size"),
+    look="each step from P to the wrong gradient, and which rows of each array a tile takes",
     hints=Hints(
         nudge="There are two bugs, and both vanish when there is only one tile.",
         approach=(
@@ -165,6 +170,7 @@ def check_causal_backward(fn: Function) -> None:
 @lesson.exercise(
     "pallas_dv",
     arguments=("q", "k", "lse", "d_out", "block_size", "interpret"),
+    look="which block of each input a step gets, and which way round its tile of P is",
     hints=Hints(
         nudge=(
             "dV = Pᵀ dO. Which tiles does one block of dV sum over, and so which grid axis goes "
@@ -185,6 +191,8 @@ def check_pallas_dv(fn: Function) -> str:
     def model(
         q: Values, k: Values, lse: Values, d_out: Values, block: int, **keywords: Any
     ) -> Values:
+        if not keywords:  # from the logsumexp, so that a key's row depends on that key alone
+            return np.exp(k @ q.T * q.shape[1] ** -0.5 - lse) @ d_out
         return model_backward(q, k, k, q, lse, d_out, block, **keywords)[2]
 
     def without_v(case: Case) -> Case:
@@ -196,11 +204,9 @@ def check_pallas_dv(fn: Function) -> str:
     rubric = Rubric(
         model,
         [*cases, dataclasses.replace(in_bf16(cases[0]), kind="bf16", tolerance=3 * ROUGH)],
-        [without_v(plain(384, 256, 128, 128, interpret=True))],
-        WEIGHTS,
+        [without_v(plain(24, 16, 12, 8, interpret=True))],
+        WEIGHTS + MASKED,
         ("dv",),
-        one_tile=without_v(plain(128, 128, 128, 128, interpret=True)),
-        if_unstable="overflows",
     )
     totals = Case("long sum", uniform_backward(4096, 128, 128, 128), (128,), 2 * ROUGH, INTERPRETED)
     q, k = shaped(32768, 128), shaped(16384, 128)

@@ -14,8 +14,9 @@ from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.on_chip import CHIP, MAY_BE_SLOW, MAY_NOT_FIT, Target, check_on_chip
 from flashlib.checks.rubric import Mistake
 from flashlib.checks.verdict import Diagnosis, given
-from flashlib.measure import has_compiler, shaped
-from flashlib.measure.chips import GiB, MiB
+from flashlib.checks.words import Clue
+from flashlib.measure import shaped
+from flashlib.measure.chips import MiB
 from flashlib.pallas_forward import pallas_attention
 
 lesson = Lesson("08")
@@ -24,6 +25,7 @@ lesson = Lesson("08")
 @lesson.exercise(
     "spill_length",
     arguments=("batch", "heads"),
+    look="the bytes of the scores, the size of VMEM, and where the search stops",
     hints=Hints(
         nudge="The crossover was where the scores of all the heads stopped fitting in VMEM.",
         approach="Find the first power of two at which 4 · batch · heads · N² is 128 MiB or more.",
@@ -37,22 +39,13 @@ lesson = Lesson("08")
             "It gives a length whose scores still fit. The exercise asks for the first power of "
             "two at which they fill VMEM, or more, so round up."
         ),
-        "twice_too_long": (
-            "It is always twice too long. Either it doubles once too often, or it leaves out the 4 "
-            "bytes of each score."
-        ),
-        "sometimes_half": (
-            "For some shapes it is half the right length. Either it rounds to the nearest power of "
-            "two, and not up, or it counts 8 bytes for a score, where f32 takes 4."
-        ),
         "wrong_capacity": (
-            "The room, or the unit, is wrong. VMEM is 128 MiB, which is 128 × 2²⁰ bytes, and a "
-            "score takes 4 of them. The 16 MiB is only a kernel's allowance."
+            "It gives the length for a VMEM of {room:,.0f} bytes. A v5e's is 128 MiB, which is "
+            "128 × 2²⁰ bytes."
         ),
         "length_not_squared": (
             "The length is not squared. There is a score for every pair of tokens."
         ),
-        "starts_too_long": "It fails when the answer is a short length. Start the search from 1.",
     },
 )
 def check_spill_length(fn: Function) -> None:
@@ -69,15 +62,13 @@ def check_spill_length(fn: Function) -> None:
 
     mistakes: list[Mistake] = [
         ("bytes_per_number", {"size": 2}),
-        ("twice_too_long", {"size": 1}),
-        ("sometimes_half", {"size": 8}),
         ("last_that_fits", {"rounding": lambda n: 2 ** math.floor(math.log2(n))}),
         ("last_that_fits", {"rounding": lambda n: 2 ** math.ceil(math.log2(n)) / 2}),
         ("off_by_one_step", {"rounding": lambda n: 2 ** math.floor(math.log2(n)) * 2}),
         *(("not_power_of_two", {"rounding": how}) for how in (math.ceil, math.floor, float)),
         ("heads_forgotten", {"counted": lambda batch, heads: heads}),
         ("heads_forgotten", {"counted": lambda batch, heads: batch}),
-        *(("wrong_capacity", {"room": room}) for room in (128e6, 16 * MiB, 128 * GiB, 16 * GiB)),
+        *(("wrong_capacity", {"room": room}) for room in (128e6, 16 * MiB)),
         ("length_not_squared", {"root": 1}),
     ]
 
@@ -87,13 +78,14 @@ def check_spill_length(fn: Function) -> None:
 
     examples = [(1, 2), (1, 8), (1, 7), (1, 31), (4, 32), (16, 12), (512, 96), (4096, 8192)]
     choices = ([1, 2, 3, 4, 5, 8, 16, 25], [1, 2, 5, 6, 8, 12, 20, 32, 96])
-    fails_only = {"starts_too_long": lambda batch, heads: model(batch, heads) < 1024}
-    check_formula(fn, Formula(model, mistakes, examples, choices, is_no_tie, fails_only=fails_only))
+    kinds = {"the result is 1,024 or more": lambda batch, heads: model(batch, heads) >= 1024}
+    check_formula(fn, Formula(model, mistakes, examples, choices, is_no_tie, kinds=kinds))
 
 
 @lesson.exercise(
     "median_time",
     arguments=("call", "clock", "repeats"),
+    look="what lies between the two readings of the clock, and what is returned",
     hints=Hints(
         nudge="There are three faults. Lesson 00 met them all.",
         approach=(
@@ -123,28 +115,34 @@ def check_spill_length(fn: Function) -> None:
             "It makes {calls} calls in all. It needs one to warm up, and then `repeats` more, each "
             "with a timing of its own."
         ),
-        "clock_misread": (
-            "A timing does not run from just before its call to just after the wait for it. Read "
-            "the clock afresh on both sides of every call."
+        "clock_misread": Clue(
+            "Its readings of the clock are not just before each call and just after each wait.",
         ),
         "own_clock": "It does not read the `clock` that it is given.",
     },
 )
 def check_median_time(fn: Function) -> None:
-    for repeats in (5, 9):
-        device = FakeDevice(repeats)
-        case = Case("ordinary", (), (repeats,), names=("repeats",))
-        got = one_number(Answer(functools.partial(fn, device.call, device.clock)), case)
+    runs = [_timed(fn, repeats) for repeats in (5, 9)]
+    for device, got in runs:
         if not math.isclose(got, right := statistics.median(device.durations)):
-            found = device.fault(got) or Diagnosis("unnamed")
-            found.failing_input = f"repeats={repeats}, and calls of {device.durations} seconds"
+            first, second = (x.fault(reported) or Diagnosis("wrong_values") for x, reported in runs)
+            found = (
+                first if first.notes.keys() == second.notes.keys() else Diagnosis("wrong_values")
+            )
+            found.failing_input = f"calls of {device.durations} seconds"
             found.findings = [f"It gives {got:.6g}, where {right:g} is right."]
             raise found
+
+
+def _timed(fn: Function, repeats: int) -> tuple[FakeDevice, float]:
+    device, case = FakeDevice(repeats), Case("ordinary", (), (repeats,), names=("repeats",))
+    return device, one_number(Answer(functools.partial(fn, device.call, device.clock)), case)
 
 
 @lesson.exercise(
     "choose_blocks",
     arguments=("length", "dim"),
+    look="the sizes that it chooses from",
     hints=Hints(
         nudge=(
             "List the sizes that are allowed at all. Then use lesson 06's count of VMEM to rule "
@@ -173,20 +171,21 @@ def check_choose_blocks(fn: Function) -> str:
     untimed = [(128, 64), (896, 128), (1664, 1024), (6144, 768), (16384, 64), (4736, 256)]
     chosen = {shape: _chosen_blocks(fn, *shape) for shape in untimed + timed}
 
-    def check(length: int, dim: int, by_trace: bool) -> str:
+    def check(length: int, dim: int) -> str:
         half_of_peak = 2 * 4 * length**2 * dim / CHIP.peak_flops
         seconds = half_of_peak if (length, dim) in timed else None
-        blocks, advice = chosen[length, dim], "That is half of the peak. Take larger blocks."
-        target = Target((shaped(length, dim),) * 3, blocks, seconds, advice)
+        blocks, advice = (
+            chosen[length, dim],
+            "That is half of the peak, and small tiles fall short of it.",
+        )
+        target = Target((shaped(length, dim),) * 3, blocks, seconds, advice, asks_compiler=False)
         try:
-            return check_on_chip(pallas_attention, target, by_trace)
+            return check_on_chip(pallas_attention, target)
         except Diagnosis as found:
             found.failing_input = f"length={length}, dim={dim}, for which it chooses {blocks}"
             raise
 
-    # The trace goes first, since the compiler would take minutes to refuse very large blocks.
-    found = {shape: check(*shape, by_trace=True) for shape in chosen}
-    found |= {shape: check(*shape, by_trace=False) for shape in timed if has_compiler()}
+    found = {shape: check(*shape) for shape in chosen}
     in_doubt = (x for x, words in found.items() if words.endswith((MAY_NOT_FIT, MAY_BE_SLOW)))
     length, dim = next(in_doubt, timed[-1])
     return f"for {length:,} tokens and heads of {dim:,}, {found[length, dim]}"

@@ -25,11 +25,13 @@ lesson = Lesson(
 
 SLOPE = 2.0**-30
 MOST_TRIES = 100
+LIFTS = (15.5, 20.625)  # times 1/√24, bf16 rounds one of these far up and the other far down
 
 
 @lesson.exercise(
     "stalled_total",
     arguments=("fraction_bits", "addend"),
+    look="how far apart the numbers are where the addend is lost, and ties",
     hints=Hints(
         nudge="Try 2 fraction bits by hand. Write out the numbers that exist from 4 to 16.",
         approach=(
@@ -39,10 +41,6 @@ MOST_TRIES = 100
         nearly_the_code="Solve 2**(e - fraction_bits) == 2 * addend for 2**e.",
     ),
     diagnoses={
-        "stall_off_by_two": (
-            "It is out by a factor of two. Adding still works while the step between numbers "
-            "equals the addend, and stops when the step is twice it."
-        ),
         "addend_forgotten": "The addend is not used. A larger one gets further, in proportion.",
         "one_addend_out": (
             "It is one addend out. The total does reach the power of two where the step becomes "
@@ -52,23 +50,18 @@ MOST_TRIES = 100
             "The addend is used the wrong way. A sum takes the same number of equal terms whatever "
             "their size, so multiply by it."
         ),
-        "whole_addends_only": (
-            "It fails for an addend below 1, such as 0.25, which is a power of two too."
-        ),
     },
 )
 def check_stalled_total(fn: Function) -> None:
     def model(
         fraction_bits: int,
         addend: float,
-        more_bits: int = 1,
         more_terms: int = 0,
         total: Function = lambda terms, addend: terms * addend,
     ) -> float:
-        return total(2 ** (fraction_bits + more_bits) + more_terms, addend)
+        return total(2 ** (fraction_bits + 1) + more_terms, addend)
 
     mistakes: list[Mistake] = [
-        *(("stall_off_by_two", {"more_bits": n}) for n in (0, 2)),
         *(("one_addend_out", {"more_terms": n}) for n in (-1, 1)),
         ("addend_forgotten", {"total": lambda terms, addend: terms}),
         ("addend_misused", {"total": lambda terms, addend: terms / addend}),
@@ -76,14 +69,15 @@ def check_stalled_total(fn: Function) -> None:
         ("addend_misused", {"total": lambda terms, addend: terms * 2**addend}),
     ]
     choices = (range(1, 11), [0.125, 0.25, 0.5, 1, 2, 4, 16, 128])
-    fails_only = {"whole_addends_only": lambda bits, addend: addend < 1}
+    kinds = {"the addend is 1 or more": lambda bits, addend: addend >= 1}
     examples = [(2, 1), (7, 128), (10, 4), (23, 1)]
-    check_formula(fn, Formula(model, mistakes, examples, choices, fails_only=fails_only))
+    check_formula(fn, Formula(model, mistakes, examples, choices, kinds=kinds))
 
 
 @lesson.exercise(
     "careful_attention",
     arguments=("q", "k", "v", "block_size"),
+    look="each line that differs from the starter's",
     hints=Hints(
         nudge="Write the dtype of each variable beside it, and compare with the lesson's rule.",
         approach=(
@@ -95,37 +89,33 @@ def check_stalled_total(fn: Function) -> None:
             "f32, and cast only the result."
         ),
     ),
-    diagnoses={
-        "scores_rounded": (
-            "The scores are rounded to bf16. Small ones survive that, but a score of 64 is off "
-            "by up to a quarter, and its weight by as much. Have the matmul return f32."
-        ),
-    },
 )
 def check_careful_attention(fn: Function) -> None:
-    q, k, v = head("ordinary", 8, 128, 16)
-    offset = np.eye(16, dtype="float32")[2] * 16  # in both, it adds about 64 to every score
-    q[:, 2] = k[:, 2] = 0
+    q, k, v = head("ordinary", 8, 128, 24)
+    # Each score gains about 64: by way of one column for the even keys, and another for the odd.
+    lifted_q, lifted_k = q.copy(), k.copy()
+    lifted_q[:, 2:4], lifted_k[::2, 2:4], lifted_k[1::2, 2:4] = LIFTS, (LIFTS[1], 0), (0, LIFTS[0])
+    v[:, 0] = (-1) ** np.arange(len(v))
     inputs = {
         "ordinary": (q / 4, k, v),
-        "large": (q + offset, k + offset, v),
-        "high": head("high", 8, 128, 16),
-        "long sum": long_sum(8, 32, 32, 16).arrays,
+        "large": (lifted_q, lifted_k, v),
+        "high": head("high", 8, 128, 24),
+        "long sum": long_sum(8, 32, 32, 24).arrays,
     }
     cases = [
         Case(kind, tuple(x.astype(jnp.bfloat16) for x in arrays), (32,), 2 * ROUGH)
         for kind, arrays in inputs.items()
     ]
-    traps = {"large": "scores_rounded", "long sum": "accumulator_bf16"}
     fresh = [dataclasses.replace(in_bf16(plain(12, 96, 8, 16)), tolerance=2 * ROUGH)]
     answer = Answer(fn)
-    check_values(answer, Rubric(model_forward, cases, fresh, ONLINE, traps=traps))
+    check_values(answer, Rubric(model_forward, cases, fresh, ONLINE))
     check_own_work(answer, cases[0])
 
 
 @lesson.exercise(
     "scaled_gradient",
     arguments=("loss", "x", "scale"),
+    look="where the scale goes in, and the dtype in which it is divided out",
     hints=Hints(
         nudge=(
             "The scale must go in before the backward pass, and come out after the gradient has "
@@ -147,16 +137,8 @@ def check_careful_attention(fn: Function) -> None:
             "with."
         ),
         "no_retry": (
-            "The gradient overflows, and is returned like that. Test the gradient itself, and "
-            "halve the scale until every entry is finite."
-        ),
-        "gradient_vanished": (
-            "The gradient rounds to zero in fp16. Scale the loss before the backward pass, and "
-            "cast to f32 before you divide."
-        ),
-        "nan_accepted": (
-            "A gradient of NaNs is accepted. An overflow often turns into NaN, as infinity times 0 "
-            "does, so test with jnp.isfinite."
+            "It returns a gradient that overflows. Halve the scale, as often as it takes, until "
+            "every entry of the gradient is finite."
         ),
         "stale_scale": (
             "The scale that it divides by, or returns, is not the one that worked. Use the scale "
@@ -164,8 +146,8 @@ def check_careful_attention(fn: Function) -> None:
         ),
         "loss_not_given_fp16": "The loss is called with {dtype}. Cast x to float16 first.",
         "never_stops": (
-            "It goes on trying, and never stops. Halve the scale after each try that overflows, "
-            "and return after the first that does not."
+            "It is still trying after 100 gradients. Halve the scale after each try that "
+            "overflows, and return after the first that does not."
         ),
     },
 )
@@ -185,20 +167,17 @@ def check_scaled_gradient(fn: Function) -> None:
     def model(
         x: Values,
         first: float,
-        scales: bool = True,
         retries: int = MOST_TRIES,
         divisor: str = "last",
         returned: str = "last",
-        in_fp16: bool = False,
     ) -> tuple[Values, float]:
         def gradient(scale: float) -> Values:
-            return 2 * (np.float16(SLOPE * (scale if scales else 1)) * x.astype(np.float16))
+            return 2 * (np.float16(SLOPE * scale) * x.astype(np.float16))
 
         tried = [first / 2**n for n in range(retries + 1)]
         last = next((scale for scale in tried if np.isfinite(gradient(scale)).all()), tried[-1])
         scale = {"last": last, "first": first, "halved": last / 2, "none": 1}
-        unscaled = gradient(last).astype(float) / scale[divisor]
-        return (unscaled.astype(np.float16) if in_fp16 else unscaled), scale[returned]
+        return gradient(last).astype(float) / scale[divisor], scale[returned]
 
     def case(exponent: int, x: Values, kind: str = "ordinary") -> Case:
         return Case(kind, (x,), (2.0**exponent,), ROUGH, names=("x", "scale"))
@@ -206,8 +185,6 @@ def check_scaled_gradient(fn: Function) -> None:
     mistakes: list[Mistake] = [
         ("not_unscaled", {"divisor": "none"}),
         *(("no_retry", {"retries": n}) for n in (0, 1)),
-        ("gradient_vanished", {"in_fp16": True}),
-        ("gradient_vanished", {"scales": False}),
         *(
             ("stale_scale", {use: x})
             for use in ("divisor", "returned")
@@ -216,16 +193,8 @@ def check_scaled_gradient(fn: Function) -> None:
     ]
     x, fresh = normal((16,), (12,))
     cases = [*(case(exponent, x) for exponent in (30, 45, 47, 48)), case(48, 0 * x[:2], "zeros")]
-    outputs, traps = ("the gradient", "the scale"), {"zeros": "nan_accepted"}
-    answer = Answer(with_the_loss)
-    fresh_cases = [case(35, fresh)]
-    check_values(
-        answer, Rubric(model, cases, fresh_cases, mistakes, outputs, probe=_overflow, traps=traps)
-    )
+    answer, fresh_cases = Answer(with_the_loss), [case(n, fresh) for n in (35, 48)]
+    check_values(answer, Rubric(model, cases, fresh_cases, mistakes, ("the gradient", "the scale")))
     if (dtype := answer(cases[0])[0].dtype) != np.float32:
         with given(cases[0]):
             raise Diagnosis("wrong_dtype", name="the gradient", got=dtype, wanted="float32")
-
-
-def _overflow(answer: Answer, _model: Function, case: Case) -> Diagnosis | None:
-    return None if np.isfinite(answer.values(case)[0]).all() else Diagnosis("no_retry")

@@ -1,5 +1,6 @@
 """The exercises of lesson 10."""
 
+import functools
 import math
 from typing import Any
 
@@ -18,6 +19,7 @@ from flashlib.checks.rubric import Mistake, Rubric, outcome_of
 from flashlib.checks.values import check_values
 from flashlib.checks.verdict import Diagnosis, given
 from flashlib.checks.weights import probe_weights
+from flashlib.checks.words import Clue
 from flashlib.measure import shaped
 from flashlib.measure.reference import exact_attention
 
@@ -35,6 +37,7 @@ lesson = Lesson(
 @lesson.exercise(
     "partial_tiles",
     arguments=("length", "window", "block_size"),
+    look="the least and the most that query - key can be in each diagonal of tiles",
     hints=Hints(
         nudge=(
             "All the tiles on one diagonal look alike. How many lie on the diagonal that is n "
@@ -64,23 +67,9 @@ lesson = Lesson(
         "near_edge_forgotten": (
             "It leaves out the main diagonal, where the causal edge cuts every tile."
         ),
-        "far_edge_miscounted": (
-            "It miscounts the diagonals that the window's far edge cuts. In one diagonal, query - "
-            "key spans 2 × block_size - 1 values, so the edge cuts one diagonal if the window or "
-            "the window less 1 is a multiple of the block size, and otherwise two."
-        ),
-        "narrow_window": (
-            "It goes wrong when the window is shorter than a tile. Both edges then cut the main "
-            "diagonal, whose tiles count once."
-        ),
-        "wide_window": (
-            "It goes wrong when the far edge runs off the matrix. A diagonal that does not exist "
-            "has no tiles."
-        ),
-        "tiles_of_one": "It goes wrong for tiles of one score, which can never be partial.",
         "mask_built": (
-            "The count is right, but it builds the mask, or its tiles: an array of shape {shape}. "
-            "Work from the range of query - key in each diagonal of tiles."
+            "The count is right, but it builds an array of shape {shape}, no smaller than a tile "
+            "of the mask. Work from the range of query - key in each diagonal of tiles."
         ),
     },
 )
@@ -88,14 +77,14 @@ def check_partial_tiles(fn: Function) -> None:
     def model(
         length: int,
         window: int,
-        block: int,
+        block_size: int,
         wider: int = 0,
         counted: Function = lambda is_needed, is_full, n: is_needed and not is_full,
         tiles_on: Function = lambda rows, n: rows - n,
     ) -> int:
-        rows, count = length // block, 0
+        rows, count = length // block_size, 0
         for n in range(rows):
-            distances = np.arange((n - 1) * block + 1, (n + 1) * block)
+            distances = np.arange((n - 1) * block_size + 1, (n + 1) * block_size)
             seen = (distances >= 0) & (distances < window + wider)
             count += tiles_on(rows, n) if counted(seen.any(), seen.all(), n) else 0
         return count
@@ -113,23 +102,17 @@ def check_partial_tiles(fn: Function) -> None:
         ("diagonal_length", {"tiles_on": lambda rows, n: 1}),
         ("diagonal_length", {"tiles_on": lambda rows, n: rows - n - 1}),
     ]
-    fails_only = {
-        "tiles_of_one": lambda length, window, block: block == 1,
-        "narrow_window": lambda length, window, block: window < block,
-        "wide_window": lambda length, window, block: window > length - block,
-        "far_edge_miscounted": lambda length, window, block: block == 1 or window % block > 1,
+    kinds = {
+        "the window is the whole length": lambda length, window, block: window >= length,
+        "the window is a whole number of tiles": lambda length, window, block: window % block == 0,
+        "the far edge cuts neither the main diagonal nor a corner": (
+            lambda length, window, block: 1 < block < window <= length - block
+        ),
     }
     examples = [(8, 4, 2), (16, 1, 4), (16, 2, 4), *((32, window, 4) for window in range(7, 13))]
     examples += [(1024, 300, 128), (64, 64, 8), (8, 3, 1)]
     choices = ([24, 48], range(1, 30), [2, 3, 4, 8])
-    formula = Formula(model, mistakes, examples, choices, fails_only=fails_only)
-    try:
-        check_formula(fn, formula)
-    except Diagnosis as found:
-        # With a window of the whole length there is no far edge, and the count is plain.
-        if found.mistakes == ("unnamed",) and Answer(fn).is_right(model, Case("", (), (64, 64, 8))):
-            found.mistakes = ("far_edge_miscounted",)
-        raise
+    check_formula(fn, Formula(model, mistakes, examples, choices, kinds=kinds))
     with given(case := Case("ordinary", (), (256, 100, 64))):
         if math.prod(largest := observing.watch(fn, case)[0].largest) >= case.block**2:
             raise Diagnosis("mask_built", shape=largest)
@@ -138,6 +121,7 @@ def check_partial_tiles(fn: Function) -> None:
 @lesson.exercise(
     "chat_ranges",
     arguments=("ids", "is_prompt"),
+    look="how that token's start and stop are worked out",
     hints=Hints(
         nudge=(
             "Take one conversation at a time. Where do all its queries start? Where does a "
@@ -156,24 +140,26 @@ def check_partial_tiles(fn: Function) -> None:
     diagnoses={
         "prompt_is_causal": "A prompt's tokens do not see the rest of their prompt.",
         "padding_sees": "Padding sees some keys. Give it an empty range.",
-        "rising_ids_only": (
-            "It is right only when the ids rise along the row, as searchsorted needs. They may "
-            "come in any order."
+        "rising_ids_only": Clue(
+            "It is right when the ids rise along the row, and wrong when they come in another "
+            "order.",
+            "anything that needs sorted ids",
         ),
         "stops_inclusive": (
             "Each stop is one too low. A range runs up to its stop, and leaves the stop itself out."
         ),
+        "reply_off_by_one": (
+            "A reply's stops are off by one. Each token's stop is just after itself."
+        ),
         "prompt_sees_reply": (
             "A prompt's tokens see the reply too. They stop at the end of their prompt."
         ),
-        "start_wrong": (
-            "A start is wrong: token {token}, of a {role}, sees {keys}, where it should see "
-            "{wanted}. Every token starts at the first place of its own conversation."
+        "wrong_range": Clue(
+            "Token {token}, of {role}, gets a start of {start} and a stop of {stop}, where it "
+            "should see {wanted}.",
         ),
-        "stop_wrong": (
-            "A stop is wrong: token {token}, of a {role}, sees {keys}, where it should see "
-            "{wanted}. A reply's token stops just after itself, and a prompt's at the end of its "
-            "own prompt, both counted from the start of the row."
+        "replies_see_ahead": (
+            "Every token sees its whole conversation. A reply's sees it only up to itself."
         ),
         "not_integers": (
             "The ranges are {dtype}, and must be integers. np.zeros and its kin make floats unless "
@@ -188,10 +174,10 @@ def check_chat_ranges(fn: Function) -> None:
         if [np.shape(x) for x in ranges] != [ids.shape] * 2:
             got = f"arrays of shapes {[np.shape(x) for x in ranges]}"
             raise Diagnosis("wrong_count", wanted="a start and a stop for every token", got=got)
-        start, stop = (np.asarray(x)[:, None] for x in ranges)
+        start, stop = (np.asarray(x) for x in ranges)
         if odd := [x.dtype for x in (start, stop) if x.dtype.kind not in "iu"]:
             raise Diagnosis("not_integers", dtype=odd[0])
-        return ((start <= np.arange(len(ids))) & (np.arange(len(ids)) < stop)).astype(float)
+        return _mask_of(start, stop)
 
     def model(
         ids: Values,
@@ -216,8 +202,8 @@ def check_chat_ranges(fn: Function) -> None:
         ("prompt_is_causal", {"two_way": "nothing"}),
         ("padding_sees", {"hides_padding": False}),
         ("stops_inclusive", {"is_short": True}),
-        *(("mask_off_by_one", {"ahead": n}) for n in (-1, 1)),
-        ("no_mask", {"two_way": "all"}),
+        *(("reply_off_by_one", {"ahead": n}) for n in (-1, 1)),
+        ("replies_see_ahead", {"two_way": "all"}),
         ("prompt_sees_reply", {"two_way": "reply"}),
     ]
     rubric = Rubric(
@@ -233,29 +219,39 @@ def check_chat_ranges(fn: Function) -> None:
         contrasts={
             "rising_ids_only": [case(ids, "10011100110") for ids in ("11122222333", "33311111222")]
         },
-        probe=_first_wrong_range,
+        probe=functools.partial(_first_wrong_range, fn),
     )
     check_values(Answer(as_mask), rubric)
 
 
-def _first_wrong_range(answer: Answer, model: Function, case: Case) -> Diagnosis:
+def _first_wrong_range(fn: Function, answer: Answer, model: Function, case: Case) -> Diagnosis:
     _, (got,), (expected,) = outcome_of(answer, model, case)
+    start, stop = np.array(fn(*map(np.array, case.arrays)))
     token = np.flatnonzero((got != expected).any(axis=1))[0]
-    keys, wanted = np.flatnonzero(got[token]), np.flatnonzero(expected[token])
-    if not len(wanted):
-        return Diagnosis("padding_sees")
-    return Diagnosis(
-        "start_wrong" if len(keys) and keys[0] != wanted[0] else "stop_wrong",
-        token=token,
-        role="prompt" if case.arrays[1][token] else "reply",
-        keys=f"keys {evidence.listed(keys)}" if len(keys) else "nothing",
-        wanted=f"keys {evidence.listed(wanted)}",
+    if np.array_equal(_mask_of(stop, start), expected):
+        return Diagnosis("wrong_order", wanted="the starts, then the stops")
+    role = (
+        "padding"
+        if not case.arrays[0][token]
+        else "a prompt"
+        if case.arrays[1][token]
+        else "a reply"
     )
+    found = {"start": start[token], "stop": stop[token], "role": role}
+    return Diagnosis(
+        "wrong_range", token=token, wanted=evidence.listed(np.flatnonzero(expected[token])), **found
+    )
+
+
+def _mask_of(start: Values, stop: Values) -> Values:
+    keys = np.arange(len(start))
+    return ((start[:, None] <= keys) & (keys < stop[:, None])).astype(float)
 
 
 @lesson.exercise(
     "sparse_attention",
     arguments=("q", "k", "v", "table", "block_size", "interpret"),
+    look="which blocks of K and V each step gets, and which steps are skipped",
     hints=Hints(
         nudge=(
             "No tile is partial here, so there is no mask at all. What is the grid, and which "
@@ -275,6 +271,10 @@ def _first_wrong_range(answer: Answer, model: Function, case: Case) -> Diagnosis
         "gap_not_skipped": (
             "An entry of -1 is treated as a real tile. Skip its arithmetic with pl.when."
         ),
+        "table_ignored": (
+            "The blocks of K and V are taken in order, and are not the ones that the table names. "
+            "The index map must look each one up."
+        ),
         "tile_zero_skipped": (
             "An entry of 0 is skipped as if it were a gap. Only -1 means none, so test with >= 0."
         ),
@@ -290,9 +290,9 @@ def check_sparse_attention(fn: Function) -> str:
                 counts[i, step if how == "in order" else j if j >= 0 else gap] += 1
         return exact_attention(q, k, v, counts.repeat(block, 0).repeat(block, 1))
 
-    def case(kind: str, keys: int, *table: list[int]) -> Case:
-        arrays = (*head(kind, 128 * len(table), keys, 128), np.array(table, np.int32))
-        return Case(kind, arrays, (128,), ROUGH, INTERPRETED)
+    def case(kind: str, block: int, *table: list[int]) -> Case:
+        arrays = (*head(kind, block * len(table), block * 5, block), np.array(table, np.int32))
+        return Case(kind, arrays, (block,), ROUGH, INTERPRETED)
 
     table = [3, 0, 2], [1, -1, -1], [-1, -1, -1], [-1, 4, 0]
     mistakes: list[Mistake] = [
@@ -302,15 +302,16 @@ def check_sparse_attention(fn: Function) -> str:
     ]
     rubric = Rubric(
         model,
-        [case(kind, 640, *table) for kind in ("ordinary", "high and low")],
-        [case("ordinary", 512, [2, -1], [0, 3])],
+        [case(kind, 128, *table) for kind in ("ordinary", "high and low")],
+        [case("ordinary", 8, [2, -1], [0, 3])],
         mistakes,
         probe=probe_weights,
-        if_unstable="overflows",
     )
     near = np.arange(32)[:, None] + [-1, 0, 1]
     arrays = (*[shaped(32768, 128)] * 3, np.where(near < 32, near, -1).astype(np.int32))
-    target = Target(arrays, (1024,), 5e-4, "Let the grid have a step for each entry of the table.")
+    target = Target(
+        arrays, (1024,), 5e-4, "Only the tiles in the table may cost a DMA or any arithmetic."
+    )
     totals = long_sum(128, 16, 128, 128, 128, interpret=True)
     totals = totals.with_array(3, np.arange(16, dtype=np.int32)[None])
-    return check_kernel(fn, rubric, target, may_skip=True, long_sum=totals)
+    return check_kernel(fn, rubric, target, long_sum=totals)

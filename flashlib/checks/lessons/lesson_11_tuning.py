@@ -21,7 +21,8 @@ from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.rules import check_own_work
 from flashlib.checks.values import check_values
 from flashlib.checks.weights import probe_weights
-from flashlib.measure import Workload, has_compiler, price_version, shaped
+from flashlib.measure import Workload, estimate, shaped
+from flashlib.measure.comparison.versions import VERSIONS
 from flashlib.measure.reading import Quantity
 
 lesson = Lesson(
@@ -39,6 +40,7 @@ RACE = Workload(2048, heads=32, is_causal=True)
 @lesson.exercise(
     "mxu_cycles",
     arguments=("queries", "keys", "dim"),
+    look="how many products a tile has, and how many multiply-adds the four MXUs do in a cycle",
     hints=Hints(
         nudge="Count multiply-adds, and not FLOPs. How many products does a tile need?",
         approach=(
@@ -48,11 +50,6 @@ RACE = Workload(2048, heads=32, is_causal=True)
         nearly_the_code="2 * queries * keys * (128 * math.ceil(dim / 128)) // ...",
     ),
     diagnoses={
-        "products_miscounted": (
-            "It is out by a factor of two. There are two products, Q Kᵀ and P V, and each of the "
-            "four MXUs does 128 × 128 multiply-adds a cycle, which is twice as many FLOPs."
-        ),
-        "one_mxu": "It is four times too large, as it would be with one MXU. A v5e has four.",
         "head_not_padded": (
             "The head size is not rounded up to a multiple of 128. Part of an MXU costs as much as "
             "the whole."
@@ -61,9 +58,6 @@ RACE = Workload(2048, heads=32, is_causal=True)
             "A head size that is a multiple of 128 already is rounded up to the next. Use "
             "math.ceil(dim / 128)."
         ),
-        "one_row_a_cycle": (
-            "It is 128 times too large. An MXU does 128 × 128 multiply-adds in each cycle."
-        ),
     },
 )
 def check_mxu_cycles(fn: Function) -> None:
@@ -71,17 +65,11 @@ def check_mxu_cycles(fn: Function) -> None:
         queries: int,
         keys: int,
         dim: int,
-        products: int = 2,
-        mxus: int = 4,
-        rows: int = 128,
         padded: Function = lambda dim: math.ceil(dim / 128) * 128,
     ) -> float:
-        return products * queries * keys * padded(dim) / (mxus * rows * 128)
+        return 2 * queries * keys * padded(dim) / (4 * 128 * 128)
 
     mistakes: list[Mistake] = [
-        *(("products_miscounted", {"products": n}) for n in (1, 4)),
-        ("one_mxu", {"mxus": 1}),
-        ("one_row_a_cycle", {"rows": 1}),
         ("head_not_padded", {"padded": lambda dim: dim}),
         ("head_not_padded", {"padded": lambda dim: max(dim, 128)}),
         ("head_not_padded", {"padded": lambda dim: dim // 128 * 128}),
@@ -89,13 +77,14 @@ def check_mxu_cycles(fn: Function) -> None:
     ]
     examples = [(256, 128, 128), (1024, 1024, 128), (512, 256, 64), (1024, 512, 129)]
     choices = (*[[256, 512, 768, 1024]] * 2, [64, 96, 128, 160, 192, 256, 320])
-    fails_only = {"head_not_padded": lambda queries, keys, dim: dim % 128}
-    check_formula(fn, Formula(model, mistakes, examples, choices, fails_only=fails_only))
+    kinds = {"dim is a multiple of 128": lambda queries, keys, dim: dim % 128 == 0}
+    check_formula(fn, Formula(model, mistakes, examples, choices, kinds=kinds))
 
 
 @lesson.exercise(
     "turned_attention",
     arguments=("q", "k", "v", "block_size"),
+    look="the units of m, in each place where it is used",
     hints=Hints(
         nudge="There are two bugs. In what units is m?",
         approach=(
@@ -156,12 +145,12 @@ def check_turned_attention(fn: Function) -> None:
     ]
     rubric = Rubric(
         model,
-        [*head_cases(48, 160, 16, 32), plain(32, 64, 36, 16)],
+        [*head_cases(48, 160, 24, 32), plain(32, 64, 36, 16)],
         [plain(20, 40, 9, 8)],
         mistakes,
         ("the output", "the logsumexp"),
         [plain(2, 4, 2, 2)],
-        one_tile=plain(8, 16, 8, 16),
+        contrasts={"one_tile_only": [plain(8, keys, 8, 16) for keys in (16, 48)]},
         probe=probe_weights,
     )
     answer = Answer(fn)
@@ -170,14 +159,11 @@ def check_turned_attention(fn: Function) -> None:
 
 
 @functools.cache
-def _our_times(can_compile: bool) -> tuple[Quantity, Quantity | None]:
-    """The time to beat, and the compiler's. Finding them takes seconds, so it is done once."""
-    price = functools.partial(price_version, "flashlib", RACE, fresh=False, use_device=False)
-    compiled = price(using="compiler").reading.time  # live, or else from the record
-    # Like is raced against like, so most of the trace's error is on both sides.
-    ours = compiled if can_compile and compiled else price(using="trace").reading.time
+def _our_time() -> Quantity:
+    """By the trace, as the answer's is, so that most of its error is on both sides."""
+    ours = estimate(VERSIONS["flashlib"].program(RACE), *RACE.arguments, using="trace").time
     assert ours, "the trace prices flashlib.attention"
-    return ours, compiled
+    return ours
 
 
 def _every_head(fn: Function, *qkv: Any, interpret: bool) -> Any:
@@ -187,6 +173,7 @@ def _every_head(fn: Function, *qkv: Any, interpret: bool) -> Any:
 @lesson.exercise(
     "fastest_attention",
     arguments=("q", "k", "v", "interpret"),
+    look="which tiles it lists, which of them it masks, and where each row starts and ends",
     hints=Hints(
         nudge=(
             "You know something that our kernel does not: a whole head fits in one step. What "
@@ -210,19 +197,18 @@ def check_fastest_attention(fn: Function) -> str:
             in_bf16(plain(length, length, RACE.dim, interpret=True)), tile=128
         )
 
-    traps = head_cases(512, 512, RACE.dim, interpret=True)[1:]
+    traps = head_cases(768, 768, RACE.dim, interpret=True)[1:]
     rubric = Rubric(
         functools.partial(model_forward, block=128, causal=True),
-        [case(512), *map(in_bf16, traps), case(768), case(RACE.length)],
+        [case(768), *map(in_bf16, traps), case(RACE.length)],
         [case(256)],
         CAUSAL + SOFTMAX,
         probe=probe_weights,
     )
-    ours, compiled = _our_times(has_compiler())
     advice = "The target is flashlib.attention's time. measure.units_in_use shows what is idle."
     arrays = (shaped(RACE.heads, RACE.length, RACE.dim),) * 3
-    target = Target(arrays, (), ours.value, advice, wrap=_every_head, time_doubt=0.1)
+    target = Target(
+        arrays, (), _our_time().value, advice, _every_head, time_doubt=0.1, asks_compiler=False
+    )
     totals = long_sum(RACE.length, RACE.length // 128, 128, RACE.dim, interpret=True)
-    found = check_kernel(fn, rubric, target, may_skip=True, long_sum=totals)
-    beside = f", and {compiled} by the compiler's record" if compiled and ours.is_traced else ""
-    return f"{found}. Ours takes {ours}{beside}"
+    return f"{check_kernel(fn, rubric, target, long_sum=totals)}. Ours takes {_our_time()}"

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from flashlib.checks import evidence, observing, provenance
+from flashlib.checks import observing, provenance
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import EXACT, ROUGH, Case, Values
 from flashlib.checks.formulas import Formula, check_formula
 from flashlib.checks.forward_model import CAUSAL, Variant, visible
-from flashlib.checks.inputs import LOGIT, head, normal
+from flashlib.checks.inputs import head, normal
 from flashlib.checks.lesson import Hints, Lesson
-from flashlib.checks.rubric import Mistake, Rubric, outcome_of
+from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.rules import check_memory
 from flashlib.checks.values import check_values
 from flashlib.checks.verdict import Diagnosis, given
+from flashlib.checks.words import Clue
 from flashlib.measure.reference import exact_attention, exact_logsumexp
 
 lesson = Lesson("12", imports=("from flashlib.naive import scores",))
@@ -24,6 +25,7 @@ lesson = Lesson("12", imports=("from flashlib.naive import scores",))
 @lesson.exercise(
     "attention_share",
     arguments=("length", "width"),
+    look="both counts for one token: attention's two products, and the four dense layers",
     hints=Hints(
         nudge=(
             "Count for one token. How many weights has a block, and how many keys does the "
@@ -37,20 +39,11 @@ lesson = Lesson("12", imports=("from flashlib.naive import scores",))
         nearly_the_code="attention, dense = 2 * length * width, 24 * width**2",
     ),
     diagnoses={
-        "share_doubled": (
-            "Attention counts double, beside the dense layers. With a causal mask the average "
-            "query sees half the keys, and each weight of a dense layer takes 2 FLOPs."
-        ),
-        "dense_miscounted": (
-            "The dense layers are miscounted, beside attention. There are four: qkv, out, up and "
-            "down, with 3, 1, 4 and 4 times width² weights, at 2 FLOPs each."
+        "parts_miscounted": Clue(
+            "Beside the dense layers, attention counts {factor:.3g} times as much as it should.",
         ),
         "not_of_the_whole": (
             "It divides by the dense layers' FLOPs alone. The whole includes attention's."
-        ),
-        "share_halved": (
-            "Attention counts half, beside the dense layers. It has two products, at 2 FLOPs a "
-            "multiply-add, and only the mask halves that."
         ),
         "tokens_mixed": (
             "One part is counted for a single token, and the other for the whole sequence. Count "
@@ -62,17 +55,14 @@ def check_attention_share(fn: Function) -> None:
     def model(
         length: int,
         width: int,
-        pairs: int = 2,
-        dense: int = 24,
+        factor: float = 1,
         power: int = 1,
         share: Function = lambda attention, dense: attention / (attention + dense),
     ) -> float:
-        return share(pairs * length**power, dense * width)
+        return share(factor * 2 * length**power, 24 * width)
 
     mistakes: list[Mistake] = [
-        ("share_doubled", {"pairs": 4}),
-        ("share_halved", {"pairs": 1}),
-        *(("dense_miscounted", {"dense": n}) for n in range(2, 42, 2) if n not in (12, 24)),
+        *(("parts_miscounted", {"factor": 24 / n}) for n in range(2, 98, 2) if n != 24),
         ("not_of_the_whole", {"share": lambda attention, dense: attention / dense}),
         ("not_of_the_whole", {"share": lambda attention, dense: min(attention / dense, 1)}),
         *(("tokens_mixed", {"power": n}) for n in (0, 2)),
@@ -84,6 +74,7 @@ def check_attention_share(fn: Function) -> None:
 @lesson.exercise(
     "packed_layer",
     arguments=("x", "w_qkv", "ids", "heads"),
+    look="how the columns are split and joined, and what flashlib.attention is given",
     hints=Hints(
         nudge="Which arguments of flashlib.attention say this mask without an N × N array?",
         approach=(
@@ -101,7 +92,7 @@ def check_attention_share(fn: Function) -> None:
         ),
         "square_built": (
             "The values are right, but it builds an array of shape {shape}, which grows as N². "
-            "Give flashlib.attention the ids, and not a mask or a bias."
+            "flashlib.attention takes the ids themselves."
         ),
         "tokens_scrambled": (
             "A reshape mixes the tokens with the heads, or with Q, K and V. A reshape never moves "
@@ -116,10 +107,8 @@ def check_attention_share(fn: Function) -> None:
             "The scores have the wrong scale. flashlib.attention divides by √d itself, with d the "
             "size of one head."
         ),
-        "attention_refuses": (
-            "flashlib.attention refuses its arguments. It takes q, k and v as (tokens, heads, d), "
-            "and segment_ids with one id for each token; a batch axis goes on all of them or on "
-            "none."
+        "later_tokens_seen": (
+            "Tokens see the later tokens of their document too. The attention must be causal."
         ),
         "attention_not_used": (
             "The values are right, but it does not call flashlib.attention, as the exercise asks."
@@ -153,7 +142,7 @@ def check_packed_layer(fn: Function) -> None:
 
     mistakes: list[Mistake] = [
         ("documents_leak", {"leaks": True}),
-        ("no_mask", {"causal": False}),
+        ("later_tokens_seen", {"causal": False}),
         ("heads_mixed", {"split": "nhpd"}),
         ("heads_mixed", {"split": "nhdp"}),
         *(("tokens_scrambled", {"split": axes}) for axes in ("pnhd", "phnd")),
@@ -166,12 +155,7 @@ def check_packed_layer(fn: Function) -> None:
         ("scaled_again", {"scale": lambda d, width: (d / width) ** 0.5}),
     ]
     answer, long = Answer(fn), case(600, 16, 2)
-    try:
-        check_values(answer, Rubric(model, [case(20, 12, 3), long], [case(15, 20, 4)], mistakes))
-    except Diagnosis as found:
-        if found.mistakes == ("raises",) and "flashlib.attention(" in found.more:
-            found.mistakes = ("attention_refuses",)
-        raise
+    check_values(answer, Rubric(model, [case(20, 18, 3), long], [case(15, 20, 4)], mistakes))
     with given(long):
         observation = observing.observe(answer, long)
         if squares := [shape for shape in observation.shapes if shape.count(600) > 1]:
@@ -183,6 +167,7 @@ def check_packed_layer(fn: Function) -> None:
 @lesson.exercise(
     "attention_received",
     arguments=("q", "k", "lse", "block_size"),
+    look="the positions that each tile's mask is given, and which logsumexp each score meets",
     hints=Hints(
         nudge="Lesson 07 rebuilt any tile of P from the logsumexp. Which way do you sum it?",
         approach=(
@@ -194,20 +179,15 @@ def check_packed_layer(fn: Function) -> None:
         ),
     ),
     diagnoses={
-        "weights_times_mask": (
-            "A hidden score that is far above the visible ones gives NaN: its exponential is "
-            "infinite, and infinity times 0 is NaN. Hide it before the exponential, or use "
-            "jnp.where."
+        "summed_over_keys": Clue(
+            "Every entry is 1.",
+            "the axis that is summed: a row of P always sums to 1",
         ),
-        "summed_over_keys": (
-            "It sums each query's weights, which always gives 1. Sum over the queries."
+        "start_on_queries": (
+            "The mask adds the tile's start to the queries' positions, and not to the keys'."
         ),
         "queries_overwritten": (
             "Only one tile of queries counts toward each key. Add up the shares of all of them."
-        ),
-        "softmax_of_a_piece": (
-            "The weights come from a softmax of each piece by itself. They need the whole row's "
-            "logsumexp: P = exp(S - lse)."
         ),
     },
 )
@@ -221,12 +201,14 @@ def check_attention_received(fn: Function) -> None:
         scaled: bool = True,
         shift: str = "by query",
         rows: slice = slice(None),
+        is_crossed: bool = False,
         **mask: Any,
     ) -> Values:
         places = np.arange(len(q))
         seen = visible(
             dataclasses.replace(Variant(causal=True), **mask), places, places, block, None, 0
         )
+        seen = places % block <= places[:, None] + places // block * block if is_crossed else seen
         s = q @ k.T * (q.shape[1] ** -0.5 if scaled else 1)
         s = np.where(seen, s, mask.get("hidden_score", -np.inf))
         pieces = np.logaddexp.reduce(s.reshape(len(q), -1, block), axis=2)
@@ -242,48 +224,30 @@ def check_attention_received(fn: Function) -> None:
 
     def case(kind: str, length: int, dim: int, block: int) -> Case:
         q, k, _ = head(kind, length, length, dim)
-        if kind == "hidden":  # the last key scores 1,024 with every query that cannot see it
-            q[:, 0], q[-1, 0], k[:, 0], k[-1, 0] = 64, 0, 0, 64
+        if kind == "hidden":  # the last key scores 1,000 with every query that cannot see it
+            q[:, 0], q[-1, 0], k[:, 0], k[-1, 0] = 70, 0, 0, 70
         lse = exact_logsumexp(q, k, np.tri(length)).astype("float32")
         return Case(kind, (q, k, lse), (block,), EXACT if kind == "ordinary" else ROUGH)
 
     mistakes: list[Mistake] = [
         *(mistake for mistake in CAUSAL if mistake[0] != "mask_after_softmax"),
+        ("start_on_queries", {"is_crossed": True}),
         ("summed_over_keys", {"axis": 1}),
         ("no_scale", {"scaled": False}),
         *(("lse_axis", {"shift": how}) for how in ("by key", "across each tile")),
-        ("softmax_of_a_piece", {"shift": "by piece"}),
+        ("backward_softmax_per_tile", {"shift": "by piece"}),
         ("lse_unused", {"shift": "none"}),
         ("queries_overwritten", {"rows": slice(-1, None)}),
     ]
-    cases = [case(kind, 96, 16, 32) for kind in ("ordinary", "high and low", "hidden")]
+    cases = [case(kind, 96, 24, 32) for kind in ("ordinary", "high and low", "hidden")]
     rubric = Rubric(
         model,
         [*cases, case("ordinary", 32, 4, 8)],
-        [case("ordinary", 48, 9, 12)],
+        [case("ordinary", 36, 12, 12)],
         mistakes,
         small_cases=[case("ordinary", 4, 2, 2)],
-        one_tile=case("ordinary", 8, 4, 8),
-        probe=_first_wrong_row,
-        if_unstable="overflows",
-        traps={"hidden": "weights_times_mask"},
+        contrasts={"one_tile_only": [case("ordinary", n, 4, 8) for n in (8, 32)]},
     )
     answer = Answer(fn)
     check_values(answer, rubric)
     check_memory(answer, lambda scale: case("ordinary", 256 * scale, 2, 32))
-
-
-def _first_wrong_row(answer: Answer, model: Function, case: Case) -> Diagnosis | None:
-    """With equal scores, and a huge logsumexp for every query but one, the sums are its mask."""
-    q, _, lse = case.arrays
-    for query in range(len(q)):
-        alone = np.where(np.arange(len(q)) == query, 0, LOGIT).astype(lse.dtype)
-        _, (got,), (expected,) = outcome_of(
-            answer, model, case.with_array(0, 0 * q).with_array(2, alone)
-        )
-        if not np.isin(got, (0, 1)).all():
-            return None
-        if (got != expected).any():
-            keys, wanted = (evidence.listed(np.flatnonzero(x)) for x in (got, expected))
-            return Diagnosis("wrong_keys_seen", query=query, keys=keys, wanted=wanted)
-    return None

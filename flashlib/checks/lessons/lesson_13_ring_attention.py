@@ -21,6 +21,7 @@ from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.values import check_values
 from flashlib.checks.verdict import Diagnosis, given
 from flashlib.checks.weights import probe_weights
+from flashlib.checks.words import Clue, Words
 from flashlib.measure.jaxprs.equations import equations
 from flashlib.measure.reference import exact_attention, exact_logsumexp, exact_softmax
 
@@ -32,9 +33,11 @@ lesson = Lesson(
     ),
 )
 
-OF_A_RING = {
-    "four_chips_only": "It is right for four chips, and not for others. Ask lax.axis_size.",
-    "eight_chips_only": "It is right for eight chips, and not for others. Ask lax.axis_size.",
+OF_A_RING: dict[str, Words] = {
+    "one_size_only": Clue(
+        "It is right on a ring of one size, and wrong on another.",
+        "where the number of chips comes from",
+    ),
     "not_a_ring": (
         "The values are right, but it uses `{operation}`. Let each chip talk only to its "
         "neighbour, with lax.ppermute."
@@ -50,6 +53,7 @@ COLLECTING = ("all_gather", "all_to_all", "psum", "reduce_scatter")
 @lesson.exercise(
     "fewest_queries",
     arguments=("peak", "link", "heads", "key_heads"),
+    look="one step's FLOPs and bytes, the heads in each, and where it rounds",
     hints=Hints(
         nudge="Write down one step's FLOPs and one step's bytes. Which heads count in each?",
         approach=(
@@ -63,18 +67,14 @@ COLLECTING = ("all_gather", "all_to_all", "psum", "reduce_scatter")
             "The heads are miscounted. The arithmetic grows with the query heads, and the transfer "
             "with the key heads."
         ),
-        "step_miscounted": (
-            "One step is miscounted, by a factor of two or four. It has two products, at 2 FLOPs a "
-            "multiply-add, and sends two arrays, at 2 bytes a number."
-        ),
         "not_rounded_up": "The result is not rounded up to a whole number.",
         "one_too_many": (
             "It is one too many when the two times are just equal. Equal is enough, so use "
             "math.ceil."
         ),
         "rounded_too_soon": (
-            "Something is rounded too soon, or rounded down, as // does. Work the whole quotient "
-            "out with /, and round it up once, at the end."
+            "A quotient is rounded down on the way, as // does. Work the whole of it out with /, "
+            "and round it up once, at the end."
         ),
     },
 )
@@ -85,28 +85,26 @@ def check_fewest_queries(fn: Function) -> None:
         heads: int,
         key_heads: int,
         sharing: Function = Fraction,
-        factor: Fraction | int = 1,
         rounding: Function = math.ceil,
         ridge: Function = Fraction,
     ) -> float:
-        return rounding(factor * ridge(peak, link) * sharing(key_heads, heads))
+        return rounding(ridge(peak, link) * sharing(key_heads, heads))
 
     mistakes: list[Mistake] = [
         ("sharing_forgotten", {"sharing": lambda key_heads, heads: 1}),
         ("sharing_forgotten", {"sharing": lambda key_heads, heads: Fraction(heads, key_heads)}),
         ("sharing_forgotten", {"sharing": lambda key_heads, heads: Fraction(1, heads)}),
         ("sharing_forgotten", {"sharing": lambda key_heads, heads: key_heads}),
-        *(("step_miscounted", {"factor": Fraction(2) ** n}) for n in (-1, 1, -2, 2)),
         *(("not_rounded_up", {"rounding": how}) for how in (math.floor, round, float)),
         ("one_too_many", {"rounding": lambda n: math.floor(n) + 1}),
         ("rounded_too_soon", {"ridge": lambda peak, link: peak // link}),
         ("rounded_too_soon", {"sharing": lambda key_heads, heads: key_heads // heads}),
     ]
     v5e = (197 * 10**12, 45 * 10**9)
-    examples = [(64, 4, 2, 2), (66, 4, 2, 2), (*v5e, 8, 8), (*v5e, 32, 8)]
+    examples = [(64, 4, 2, 2), (66, 4, 2, 2), (96, 2, 4, 1), (*v5e, 8, 8), (*v5e, 32, 8)]
     peaks = [n * 10**12 for n in (123, 197, 275, 920)]
     choices = (peaks, [n * 10**9 for n in (45, 70, 90)], [8, 16, 32, 64], [1, 2, 4, 8])
-    check_formula(fn, Formula(model, mistakes, examples, choices, if_one_out="rounded_too_soon"))
+    check_formula(fn, Formula(model, mistakes, examples, choices))
 
 
 def _on_every_chip(fn: Function, *arguments: Any) -> Any:
@@ -147,18 +145,19 @@ def _rubric(
     """The arrays are those of all the chips together, and the last setting is their number."""
 
     def case(chips: int, kind: str = "ordinary") -> Case:
-        arrays = tuple(arrange(*head(kind, 6 * chips, keys_each * chips, 4 * chips)))
+        arrays = tuple(arrange(*head(kind, 6 * chips, keys_each * chips, 6 * chips)))
         tolerance = EXACT if kind == "ordinary" else ROUGH
         return Case(kind, arrays, (chips,), tolerance, names=(*names, "chips"), tile=keys_each)
 
     cases = [case(4), case(3), case(4, "high and low")]
-    contrasts = {"four_chips_only": [case(4), case(3)], "eight_chips_only": [case(8), case(4)]}
+    contrasts = {"one_size_only": [case(4), case(3)]}
     return Rubric(model, cases, [case(5)], mistakes, contrasts=contrasts, **options)
 
 
 @lesson.exercise(
     "causal_ring",
     arguments=("q", "k", "v"),
+    look="whose keys a chip holds at each step, and the positions that it gives them",
     hints=Hints(
         nudge=(
             "After `step` passes, whose keys does this chip hold? Where in the sequence do they "
@@ -181,16 +180,20 @@ def _rubric(
             "after s steps a chip holds those of chip c - s."
         ),
         "shards_missed": (
-            "Some chips' keys are never seen. Pass K and V on after each step, keep what "
-            "lax.ppermute returns, and take as many steps as there are chips."
+            "Some chips' keys are never seen. Each chip needs as many steps as there are chips, "
+            "with a new shard of K and V at each."
         ),
         "source_not_wrapped": (
             "The chip that a shard came from is not wrapped round the ring, so later shards get "
             "negative positions and are seen in full. Take it modulo the number of chips."
         ),
         "source_one_step_out": (
-            "The mask is one step out of time with the shards. At step 0 a chip holds its own, so "
-            "attend first and pass them on afterwards."
+            "The mask is one step out of time with the shards. Before any pass, a chip holds its "
+            "own."
+        ),
+        "source_ignored": (
+            "Every shard is masked as if it began where this chip's queries do. The mask needs "
+            "both positions in the whole sequence."
         ),
         "values_stay": "The keys go round, but the values stay. Pass K and V on together.",
     },
@@ -221,7 +224,7 @@ def check_causal_ring(fn: Function) -> None:
 
     mistakes: list[Mistake] = [
         ("source_reversed", {"source": lambda chip, step, chips: (chip + step) % chips}),
-        ("mask_in_tile_coordinates", {"source": lambda chip, step, chips: chip + 0 * step}),
+        ("source_ignored", {"source": lambda chip, step, chips: chip + 0 * step}),
         ("source_not_wrapped", {"source": lambda chip, step, chips: chip - step}),
         ("source_one_step_out", {"source": lambda chip, step, chips: (chip - step + 1) % chips}),
         ("shards_missed", {"steps": lambda chips: chips - 1}),
@@ -233,9 +236,7 @@ def check_causal_ring(fn: Function) -> None:
         ("no_mask", {"ahead": 10**6}),
     ]
     names = ("q", "k", "v")
-    rubric = _rubric(
-        model, mistakes, lambda *qkv: qkv, names, 6, probe=probe_weights, has_empty_rows=True
-    )
+    rubric = _rubric(model, mistakes, lambda *qkv: qkv, names, 6, probe=probe_weights)
     _check_ring(
         fn, rubric, dataclasses.replace(long_sum(32, 16, 2, 4, 16), names=(*names, "chips"))
     )
@@ -244,6 +245,7 @@ def check_causal_ring(fn: Function) -> None:
 @lesson.exercise(
     "ring_dv",
     arguments=("q", "k", "lse", "d_out"),
+    look="which chip holds each shard's keys and its sum, after each pass",
     hints=Hints(
         nudge=(
             "Every chip's queries add to the dV of every shard. How can the sum for one shard "
@@ -323,6 +325,6 @@ def check_ring_dv(fn: Function) -> None:
         ("backward_softmax_per_tile", {"per_shard": True}),
     ]
     names = ("q", "k", "lse", "d_out")
-    rubric = _rubric(model, mistakes, arrange, names, 9, outputs=("dv",), if_unstable="overflows")
+    rubric = _rubric(model, mistakes, arrange, names, 9, outputs=("dv",))
     level = uniform_backward(16, 16, 2, 1)
     _check_ring(fn, rubric, Case("long sum", level, (16,), 2 * ROUGH, names=(*names, "chips")))

@@ -19,6 +19,8 @@ from flashlib.checks.pallas_rules import INTERPRETED, check_kernel
 from flashlib.checks.rubric import Mistake, Rubric
 from flashlib.checks.rules import check_own_work
 from flashlib.checks.values import check_values
+from flashlib.checks.weights import probe_weights
+from flashlib.checks.words import Clue
 from flashlib.measure import shaped
 from flashlib.measure.reference import exact_softmax
 
@@ -33,18 +35,13 @@ lesson = Lesson(
     whole_answers=("decode_forward", "paged_decode"),
 )
 
-OF_A_CACHE = {
-    "unfilled_seen": "Keys beyond the filled part get some weight. Mask them.",
-    "stale_values": (
-        "A NaN in the unfilled part reaches the output. Adding to NaN, or multiplying it by 0, "
-        "leaves NaN. So use jnp.where, both to hide those scores and to zero those values."
-    ),
-}
+OF_A_CACHE = {"unfilled_seen": "Keys beyond the filled part get some weight. They must get none."}
 
 
 @lesson.exercise(
     "step_bytes",
     arguments=("parameters", "batch", "fill", "layers", "key_heads", "dim"),
+    look="which bytes the batch shares, and which each sequence has to itself",
     hints=Hints(
         nudge="Which bytes do the sequences of a batch share, and which does each have to itself?",
         approach="The weights are read once. Every sequence has a K and a V in every layer.",
@@ -99,6 +96,7 @@ def check_step_bytes(fn: Function) -> None:
 @lesson.exercise(
     "cached_step",
     arguments=("q", "k", "v", "k_cache", "v_cache", "fill"),
+    look="the slot that is written, and the slots that are then seen",
     hints=Hints(
         nudge=(
             "There are two bugs. How many tokens does the cache hold after the write? And what "
@@ -166,9 +164,9 @@ def check_cached_step(fn: Function) -> None:
         is_filled = jnp.arange(len(cache))[:, None] <= fill
         return [jnp.where(is_filled, x, 0) if np.shape(x) == cache.shape else x for x in results]
 
-    def case(kind: str, fill: int, dim: int = 16) -> Case:
+    def case(kind: str, fill: int, dim: int = 24) -> Case:
         q, k_cache, v_cache = head(kind, 4, 24, dim)
-        if kind == "stale":
+        if kind == "stale_values":
             k_cache[fill:] = v_cache[fill:] = np.nan
         arrays = (q, *normal((dim,), (dim,), seed=1), k_cache, v_cache, np.array(fill))
         return Case(kind, arrays, (), ROUGH if kind == "high" else EXACT)
@@ -182,9 +180,9 @@ def check_cached_step(fn: Function) -> None:
         ("attends_before_write", {"reads_old": True}),
         ("mask_with_zero", {"hidden_score": 0}),
     ]
-    cases = [case("ordinary", 9), case("ordinary", 2, 4), case("stale", 9), case("high", 9)]
-    outputs, traps = ("the output", "k_cache", "v_cache"), {"stale": "stale_values"}
-    rubric = Rubric(model, cases, [case("ordinary", 17, 8)], mistakes, outputs, traps=traps)
+    cases = [case("ordinary", 9), case("ordinary", 2, 4), case("stale_values", 9), case("high", 9)]
+    outputs = ("the output", "k_cache", "v_cache")
+    rubric = Rubric(model, cases, [case("ordinary", 17, 8)], mistakes, outputs)
     check_values(Answer(with_unfilled_slots_zeroed), rubric)
     check_own_work(Answer(fn), cases[0])
 
@@ -192,6 +190,7 @@ def check_cached_step(fn: Function) -> None:
 @lesson.exercise(
     "paged_attention",
     arguments=("q", "k_pages", "v_pages", "table", "fills", "interpret"),
+    look="which page each step fetches, and how many of its keys are seen",
     hints=Hints(
         nudge="The lesson's kernel hardly changes. Which index map does?",
         approach=(
@@ -216,24 +215,15 @@ def check_cached_step(fn: Function) -> None:
             "The mask compares a key's place in its page with the fill. Add the tokens of the "
             "sequence's earlier pages."
         ),
+        "table_ignored": ("The pages are not those of each sequence's own row of the table."),
         "fill_of_another": "Every sequence is given the same fill. Each has its own, fills[b].",
-        "wrong_pages": (
-            "Sequence {b}, with a fill of {fill}, takes in the wrong pages. With equal scores "
-            "their shares are {got}, where {wanted} is right. Check the lookup in the index map, "
-            "and the test that skips pages."
-        ),
-        "page_masked_wrongly": (
-            "Sequence {b}, with a fill of {fill}, takes in the right pages but the wrong number of "
-            "keys from them. With equal scores their shares are {got}, where {wanted} is right. "
-            "Check the mask, and that no page is taken twice."
-        ),
     },
 )
 def check_paged_attention(fn: Function) -> str:
     def case(kind: str, table: list[list[int]], fills: list[int]) -> Case:
         sizes = zip(head(kind, 8 * len(fills), 1152, 128), (8, 128, 128), strict=True)
         q, k, v = (x.reshape(-1, n, 128) for x, n in sizes)
-        if kind == "stale":
+        if kind == "stale_values":
             for x in (k, v):
                 x[3] = x[6, 44:] = x[2, 3:] = x[7, 1:] = np.nan
         arrays = (q, k, v, np.array(table, np.int32), np.array(fills, np.int32))
@@ -243,13 +233,11 @@ def check_paged_attention(fn: Function) -> str:
     rubric = Rubric(
         paged_model.paged,
         [
-            *(case(kind, *layout) for kind in ("ordinary", "high and low", "stale")),
+            *(case(kind, *layout) for kind in ("ordinary", "high and low", "stale_values")),
             in_bf16(case("bf16", *layout)),
         ],
         [case("ordinary", [[7, 2], [0, 5]], [140, 20])],
         paged_model.MISTAKES,
-        probe=paged_model.probe_paged,
-        traps={"stale": "stale_values", "bf16": "rounded"},
     )
     q, k, v = long_sum(8, 16, 128, 128).arrays
     in_order = (np.arange(16, dtype=np.int32)[None], np.array([len(k)], np.int32))
@@ -258,15 +246,14 @@ def check_paged_attention(fn: Function) -> str:
     pool = shaped(1024, 2048, 128)
     pages = np.random.default_rng(0).permutation(1024).reshape(64, 16).astype(np.int32)
     arrays = (shaped(64, 8, 128), pool, pool, pages, np.full(64, 8000, np.int32))
-    advice = "Fetch no page past a sequence's fill, and do not gather the pages first."
-    return check_kernel(
-        fn, rubric, Target(arrays, (), 8e-4, advice), may_skip=True, long_sum=totals
-    )
+    advice = "Each page in use may cross from HBM once, and no other page at all."
+    return check_kernel(fn, rubric, Target(arrays, (), 8e-4, advice), long_sum=totals)
 
 
 @lesson.exercise(
     "anchored_attention",
     arguments=("q", "k", "v", "windows", "anchors", "cap", "block_size", "interpret"),
+    look="the mask, the test that skips tiles, and the tile that is fetched",
     hints=Hints(
         nudge=(
             "Follow “The method” in lesson 10, and get the values right before you skip "
@@ -289,75 +276,67 @@ def check_paged_attention(fn: Function) -> str:
     diagnoses={
         "no_cap": "The scores are not capped. Replace each score s by cap * tanh(s / cap).",
         "cap_after_mask": (
-            "Hidden keys get some weight, because the cap comes after the mask: tanh turns -inf "
-            "into -1, and so the score into -cap. Mask last."
+            "Hidden keys get a score of -cap, and so some weight, as when tanh meets their -inf. "
+            "Mask last."
         ),
         "scale_repeated": "The scores are divided by √d twice. Lesson 01's `scores` does it once.",
-        "fixed_number": (
-            "Ordinary scores come out right, but very large or very negative ones do not. Subtract "
-            "each row's own maximum before exp, and hide a key with -inf. A fixed number, such as "
-            "the cap, will not do for either."
+        "long_window_cut": Clue(
+            "With a window of 12,288 keys, query {query} is wrong, though shorter windows are "
+            "right.",
+            "whether the grid or the loop has room for any window",
         ),
-        "scores_rounded": (
-            "It is right in f32, but not for large scores from bf16 inputs. Keep the products and "
-            "the cap in f32, and round only the weights."
+        "window_of_another": "Every head is given the first head's window. Each has its own.",
+        "anchors_off_by_one": "The anchors are off by one. They are the keys below `anchors`.",
+        "anchors_unseen": (
+            "The anchors are hidden once the window has passed them. They stay in view."
         ),
-        "long_window_cut": (
-            "With a window as long as the sequence, query {query} is wrong, though shorter windows "
-            "are right. The grid or the loop must have room for any window."
+        "anchors_seen_early": (
+            "A query sees anchors that come after it. The causal rule holds for them too."
         ),
         "cap_before_scale": "The cap comes before the scale. Divide by √d first, and then cap.",
         "cap_half_applied": (
             "The cap is used only once. Divide the score by it before tanh, and multiply by it "
             "afterwards."
         ),
-        "wrong_keys_in_head": (
-            "In head {head}, whose window is {window}, the keys that query {query} sees are "
-            "{keys}, and should be {wanted}. Check the positions in the mask, the test that skips "
-            "tiles, and the tile that the index map fetches."
-        ),
-        "right_keys_wrong_scores": (
-            "With equal scores it is right, so every query sees the right keys. The fault is in "
-            "the scores, or in how tiles with different maxima are merged."
-        ),
     },
 )
 def check_anchored_attention(fn: Function) -> str:
-    def case(kind: str, tiles: int, windows: list[int], anchors: int, cap: float) -> Case:
-        qkv = (np.stack([x, x[::-1], -x]) for x in head(kind, 128 * tiles, 128 * tiles, 32))
+    def case(
+        kind: str, tiles: int, windows: list[int], anchors: int, cap: float, block: int = 128
+    ) -> Case:
+        qkv = (
+            np.stack([x, x[::-1], -x][: len(windows)])
+            for x in head(kind, block * tiles, block * tiles, 32)
+        )
         arrays = (*qkv, np.array(windows, np.int32))
-        tolerance = EXACT if kind == "ordinary" else ROUGH
-        return Case(kind, arrays, (anchors, cap, 128), tolerance, INTERPRETED)
+        tolerance = EXACT if cap < 100 else ROUGH
+        return Case(kind, arrays, (anchors, cap, block), tolerance, INTERPRETED)
 
-    large = case("high and low", 3, [100, 128, 5], 0, 5000.0)
-    large.arrays[1][..., 0] *= 16 / 15  # so that even capped, the low rows are below -1,000
+    def extreme(kind: str, tiles: int, windows: list[int]) -> Case:
+        large = case("high and low", tiles, windows, 0, 5000.0)
+        large.arrays[1][..., 0] *= 16 / 15  # so that even capped, the low rows are below -1,000
+        return dataclasses.replace(large, kind=kind)
 
     # A window of 130 needs one score of its furthest tile, and 129 anchors one key of their last.
     rubric = Rubric(
         anchored_model.anchored,
         [
-            case("ordinary", 5, [3, 130, 300], 4, 2.0),
-            case("ordinary", 5, [258, 1, 9999], 129, 3.0),
-            case("ordinary", 3, [100, 128, 5], 0, 3.0),
-            large,
-            in_bf16(dataclasses.replace(large, kind="bf16")),
+            case("ordinary", 5, [3, 130, 300], 129, 2.0),
+            case("ordinary", 5, [258, 1, 9999], 129, 2.0),
+            case("ordinary", 3, [100, 128, 5], 0, 5000.0),
+            extreme("high and low", 3, [100, 128, 5]),
+            in_bf16(extreme("bf16", 16, [100])),  # in the shape of `totals`, to share its compile
         ],
-        [case("ordinary", 4, [200, 7, 64], 9, 1.5)],
+        [case("ordinary", 3, [10, 4], 3, 1.5, block=8)],
         anchored_model.MISTAKES,
-        probe=anchored_model.probe_anchored,
-        has_empty_rows=True,
-        if_unstable="fixed_number",
-        traps={"bf16": "scores_rounded"},
+        probe=probe_weights,
     )
     q, k, v = long_sum(2048, 16, 128, 32).arrays
     one_head = (q[None], k[None], v[None], np.array([2048], np.int32))
     totals = Case("long sum", one_head, (0, 5000.0, 128), 2 * ROUGH, INTERPRETED)
     arrays = (*[shaped(4, 65536, 128)] * 3, np.array([512, 512, 1000, 8000], np.int32))
-    advice = (
-        "Skip each tile that its own head's window and the anchors both miss, and hold the index "
-        "maps of K and V still there, so that it is not fetched either."
-    )
+    advice = "A tile that its own head does not need must cost neither arithmetic nor a DMA."
     target = Target(arrays, (4, 50.0, 1024), 9.5e-3, advice)
-    remark = check_kernel(fn, rubric, target, frozenset({"tanh"}), may_skip=True, long_sum=totals)
+    remark = check_kernel(fn, rubric, target, frozenset({"tanh"}), long_sum=totals)
     anchored_model.check_a_long_window(fn)
     return remark

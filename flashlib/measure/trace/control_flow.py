@@ -84,6 +84,7 @@ class Walker:
         self.values: dict[Value, Scalar] = {}
         self.events: list[Visit | Copy] = []
         self.hides_time = self.hides_traffic = ""  # what could not be followed, if anything
+        self.overruns = False  # whether some step indexes past the end of a table
         self._pieces = functools.cache(pieces)
         self._piece_count = self._visit_count = 0
         self._semaphores: dict[Value, int] = {}
@@ -118,7 +119,7 @@ class Walker:
                 raise UnpriceableError("loops that are too long to follow")
             if isinstance(piece, Run):
                 for op in piece.scalar_ops:
-                    self._compute(op)
+                    self._compute(op, active)
                 self.events.append(Visit(steps, piece))
             elif piece.name in COPIES:
                 self._copy(piece, steps)
@@ -139,21 +140,21 @@ class Walker:
             return np.full(len(steps), scalar, np.int64)
         return np.broadcast_to(scalar, self.grid).flat[steps].astype(np.int64)
 
-    def _compute(self, op: Op) -> None:
+    def _compute(self, op: Op, active: Bool[np.ndarray, "..."]) -> None:
         result: Scalar
         if op.name == "program_id":
             result = self.counters[self.own_axes[op.params["axis"]]]
         elif op.name == "num_programs":
             result = np.array(self.grid[self.own_axes[op.params["axis"]]], np.int32)
         elif op.name in ("get", "swap"):
-            result = self._use_memory(op)
+            result = self._use_memory(op, active)
         elif len(op.outputs) == 1:
             result = scalars.evaluate(op, [self.read(value) for value in op.inputs])
         else:
             return
         self.values[op.outputs[0]] = result
 
-    def _use_memory(self, op: Op) -> Scalar:
+    def _use_memory(self, op: Op, active: Bool[np.ndarray, "..."]) -> Scalar:
         ref, *rest = op.inputs
         new = self.read(rest.pop(0)) if op.name == "swap" else None
         index = self._element(op.params["tree"].unflatten(rest), len(ref.shape))
@@ -161,7 +162,9 @@ class Walker:
             if op.name == "swap":
                 self.memory.pop(ref, None)
             return None
-        at = tuple(np.clip(i, 0, n - 1) for i, n in zip(index, ref.shape, strict=True))
+        axes = list(zip(index, ref.shape, strict=True))
+        self.overruns |= any(np.max(i) >= n and (active & (i >= n)).any() for i, n in axes)
+        at = tuple(np.clip(i, 0, n - 1) for i, n in axes)
         old = self.memory[ref][at] if ref in self.memory else None
         if op.name == "swap":  # only ever for one step. As objects, so that one can be unknown
             cells = self.memory.get(ref, np.full(ref.shape, None)).astype(object, copy=False)

@@ -97,6 +97,7 @@ class Kernel:
     events: list[Visit | Copy] = dataclasses.field(default_factory=list)
     hides_time: str = ""
     hides_traffic: str = ""
+    overruns: bool = False  # whether its body indexes past the end of a table
 
     @property
     def steps(self) -> int:
@@ -178,13 +179,22 @@ def _through_the_grid(kernel: Kernel, mapping: Any, operands: Sequence[Any]) -> 
         events=walker.events,
         hides_time=walker.hides_time,
         hides_traffic=walker.hides_traffic,
+        overruns=walker.overruns,
     )
 
 
-def _track(window: Window, grid: tuple[int, ...], operands: Sequence[Any]) -> Track:
+def follow_map(
+    window: Window, grid: tuple[int, ...], operands: Sequence[Any]
+) -> tuple[list[Any], bool]:
+    """What the index map gives, with None where that is unknown; and if it overruns a table."""
     index_map = flatten(window.mapping.index_map_jaxpr, is_kernel=True)
     tables = dict(zip(index_map.inputs[len(grid) :], operands, strict=False))
-    index = Walker(grid, (), tables).index(index_map)
+    walker = Walker(grid, (), tables)
+    return walker.index(index_map), walker.overruns
+
+
+def _track(window: Window, grid: tuple[int, ...], operands: Sequence[Any]) -> Track:
+    index, _ = follow_map(window, grid, operands)
     if len(index) != len(window.block):
         raise UnpriceableError(f"blocks of {window.name} whose size changes from step to step")
     starts = []

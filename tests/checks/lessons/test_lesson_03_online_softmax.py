@@ -10,17 +10,17 @@ WRONG = {
             "jnp.zeros_like(q)",
         ),
         ("state_follows_inputs", "jnp.zeros(q.shape)", "jnp.zeros_like(q)"),
-        ("all_nan", "inf, column,", "inf, column - jnp.inf,"),
-        ("weights_do_not_sum", "keep * out + p @ v_tile", "keep * (out + p @ v_tile)"),
+        ("not_finite?", "inf, column,", "inf, column - jnp.inf,"),
+        ("tile_rescaled_too", "keep * out + p @ v_tile", "keep * (out + p @ v_tile)"),
     ],
     "add_tile": [
-        ("row_for_column", "s.max(axis=1, keepdims=True)", "s.max(axis=1)"),
+        ("shapes_differ?", "s.max(axis=1, keepdims=True)", "s.max(axis=1)"),
         ("sum_not_rescaled", "jnp.exp(m - new_m) * ", ""),
         ("rescale_inverted", "m - new_m) *", "new_m - m) *"),
     ],
     "merge_finished": [
-        ("empty_row_wrong", "* out_b, lse", "* out_b, shift"),
-        ("empty_state", "jnp.where(lse == -jnp.inf, 0, lse)", "lse"),
+        ("empty?", "* out_b, lse", "* out_b, shift"),
+        ("empty?", "jnp.where(lse == -jnp.inf, 0, lse)", "lse"),
         ("no_max", "jnp.logaddexp(lse_a, lse_b)", "jnp.log(jnp.exp(lse_a) + jnp.exp(lse_b))"),
         ("lse_not_combined", "logaddexp", "maximum"),
         (

@@ -2,7 +2,7 @@ from tests.checks.verdicts import each_fails, each_passes
 
 WRONG = {
     "pallas_transpose": [
-        ("shape_turned", "x.shape[::-1]", "x.shape"),
+        ("wrong_shape?", "x.shape[::-1]", "x.shape"),
         ("out_shape_bare", "jax.ShapeDtypeStruct(x.shape[::-1], x.dtype)", "x.shape"),
         ("output_not_assigned", "out_ref[...] =", "out_ref ="),
         ("ref_not_read", "x_ref[...].T", "x_ref.T"),
@@ -33,14 +33,14 @@ WRONG = {
     ],
     "pallas_row_sums": [
         ("write_never_happens", "pl.num_programs(1) - 1", "pl.num_programs(1)"),
-        ("row_for_column", ", keepdims=True", ""),
+        ("ref_shape?", ", keepdims=True", ""),
         ("written_too_early", "== pl.num_programs(1) - 1", "== 0"),
         (
             "block_not_written",
             "pl.program_id(1) == pl.num_programs(1) - 1",
             "pl.program_id(0) == pl.num_programs(0) - 1",
         ),
-        ("block_sum_rounded", ".astype(jnp.float32).sum", ".sum"),
+        ("cancels?", ".astype(jnp.float32).sum", ".sum"),
         ("ref_not_read", "x_ref[...].astype(jnp.float32).sum(", "jnp.sum(x_ref, "),
         (
             "captures_array",
@@ -51,9 +51,11 @@ WRONG = {
         ),
         ("not_reset", "pl.program_id(1) == 0", "False"),
         ("not_reset", "pl.program_id(1) == 0", "pl.program_id(1) + pl.program_id(0) == 0"),
-        ("last_tile_only", "+=", "="),
+        ("last_tile_only?", "+=", "="),
         ("not_reset", "pl.program_id(1) == 0", "pl.program_id(0) == 0"),
         ("accumulator_bf16", "1), jnp.float32)", "1), x.dtype)", ".astype(jnp.float32)", ""),
+        ("no_such_axis", "pl.program_id(1) == 0", "pl.program_id(2) == 0"),
+        ("map_misses_block", "grid=(x.shape[0] // block_size,", "grid=(1,"),
         ("ref_dtype", ".astype(out_ref.dtype)", ""),
     ],
     "pallas_softmax": [
@@ -67,7 +69,7 @@ WRONG = {
             "// 32,), compiler_params=pltpu.CompilerParams(vmem_limit_bytes=2**26),",
         ),
         (
-            "softmax_per_tile",
+            "block_not_fetched softmax_per_tile",
             "(8, x.shape[1]), lambda i: (i, 0)",
             "(len(x), 1024), lambda i: (0, i)",
             "len(x) // 8",

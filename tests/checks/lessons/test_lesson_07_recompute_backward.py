@@ -21,7 +21,7 @@ WRONG = {
             "jnp.exp(q @ k_tile.T * scale - lse[:, None])",
             "jax.nn.softmax(q @ k_tile.T * scale)",
         ),
-        ("overflows", "scale - lse[:, None])", "scale) / jnp.exp(lse[:, None])"),
+        ("high_and_low?", "scale - lse[:, None])", "scale) / jnp.exp(lse[:, None])"),
         ("wrong_order", GRADIENTS, "return dq, dv.reshape(v.shape), dk.reshape(k.shape)"),
         ("wrong_count", GRADIENTS, "return dq"),
         (
@@ -36,8 +36,12 @@ WRONG = {
         ),
     ],
     "causal_backward": [
-        ("all_zero", "dq = dq.at", "dq.at"),
-        ("one_tile_only", "dq.at[rows].add(ds @ k[keys])", "dq.at[rows].add(ds @ k[:block_size])"),
+        ("result_dropped", "dq = dq.at", "dq.at"),
+        (
+            "one_tile_only? wrong_values?",
+            "dq.at[rows].add(ds @ k[keys])",
+            "dq.at[rows].add(ds @ k[:block_size])",
+        ),
         ("dk_overwritten dv_overwritten", "[keys].add", "[keys].set"),
         ("end_tile_dropped", "range(0, len(q),", "range(block_size, len(q),"),
         ("dv_overwritten", "dv.at[keys].add", "dv.at[keys].set"),

@@ -15,7 +15,7 @@ WRONG = {
         ("not_sorted", "statistics.median(times)", "times[repeats // 2]"),
         ("timings_miscounted", "range(repeats)", "range(repeats - 1)"),
         (
-            "clock_misread",
+            "clock_misread?",
             "    times = []",
             "    times, start = [], clock()",
             "        start = clock()\n",

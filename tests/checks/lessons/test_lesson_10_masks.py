@@ -12,13 +12,13 @@ WRONG = {
         ("window_off_by_one", "< window", "<= window"),
     ],
     "chat_ranges": [
-        ("padding_sees", "    return start", "    stop[ids == 0] = 1\n    return start"),
+        ("wrong_range?", "    return start", "    stop[ids == 0] = 1\n    return start"),
         ("not_integers", "len(ids)), int)", "len(ids)))"),
-        ("stop_wrong", "places[0] + is_prompt", "is_prompt"),
+        ("wrong_range?", "places[0] + is_prompt", "is_prompt"),
         ("documents_leak", "start[places] = places[0]", "pass"),
         ("prompt_is_causal", "places[0] + is_prompt[places].sum()", "0"),
         ("padding_sees", " - {0}", ""),
-        ("mask_off_by_one", "places + 1", "places"),
+        ("reply_off_by_one", "places + 1", "places"),
     ],
     "sparse_attention": [
         (
@@ -34,13 +34,13 @@ WRONG = {
             "jnp.where(t[i, step] < 0, step % (len(k) // block_size), t[i, step])",
         ),
         ("gap_not_skipped", "table_ref[i, step] >= 0", "True"),
-        ("table_ignored", "jnp.maximum(t[i, step], 0)", "step"),
+        ("block_not_fetched table_ignored", "jnp.maximum(t[i, step], 0)", "step"),
         (
-            "table_out_of_range",
+            "map_out_of_range",
             "jnp.maximum(t[i, step], 0)",
             "jnp.where(t[i, step] < 0, 99, t[i, step])",
         ),
-        ("table_out_of_range", "jnp.maximum(t[i, step], 0)", "t[i, step]"),
+        ("map_out_of_range", "jnp.maximum(t[i, step], 0)", "t[i, step]"),
     ],
 }
 

@@ -2,8 +2,8 @@ from tests.checks.verdicts import each_fails
 
 WRONG = {
     "mxu_cycles": [
-        ("products_miscounted", "2 * queries", "4 * queries"),
-        ("one_mxu", "(4 * ", "("),
+        ("off_by_a_factor?", "2 * queries", "4 * queries"),
+        ("off_by_a_factor?", "(4 * ", "("),
         ("head_not_padded", "128 * math.ceil(dim / 128)", "dim"),
     ],
     "turned_attention": [
@@ -12,7 +12,11 @@ WRONG = {
     ],
     "fastest_attention": [
         ("mask_off_by_one", "<= i + query", "<= i + query + 1"),
-        ("tile_dropped", "range(0, i + 256, 128)]", "range(0, i + 256, 128) if j < 512 or j >= i]"),
+        (
+            "wrong_keys_seen?",
+            "range(0, i + 256, 128)]",
+            "range(0, i + 256, 128) if j < 512 or j >= i]",
+        ),
     ],
 }
 

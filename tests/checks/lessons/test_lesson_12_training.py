@@ -2,14 +2,14 @@ from tests.checks.verdicts import each_fails
 
 WRONG = {
     "attention_share": [
-        ("share_doubled", "length / 2", "length"),
-        ("dense_miscounted", "3 + 1 + ", ""),
+        ("parts_miscounted?", "length / 2", "length"),
+        ("parts_miscounted?", "3 + 1 + ", ""),
         ("not_of_the_whole", "(attention + dense)", "dense"),
     ],
     "packed_layer": [
-        ("attention_refuses", "segment_ids=ids", "segment_ids=ids[:, None]"),
+        ("raises?", "segment_ids=ids", "segment_ids=ids[:, None]"),
         ("documents_leak", ", segment_ids=ids", ""),
-        ("no_mask", "is_causal=True, ", ""),
+        ("later_tokens_seen", "is_causal=True, ", ""),
         ("square_built", "segment_ids=ids", "mask=ids[:, None] == ids"),
         (
             "heads_mixed",
@@ -18,11 +18,11 @@ WRONG = {
         ),
     ],
     "attention_received": [
-        ("wrong_keys_seen", "k_start=start", "start"),
-        ("no_mask", "True", "False"),
+        ("start_on_queries", "k_start=start", "start"),
+        ("mask_missing", "True", "False"),
         ("whole_matrix", "lax.map(columns, ", "jax.vmap(columns)("),
         (
-            "weights_times_mask",
+            "hidden?",
             "jnp.exp(scores(q, k_tile, True, k_start=start) - lse[:, None])",
             "(jnp.exp(scores(q, k_tile) - lse[:, None]) * is_seen)",
             "        return (",

@@ -3,7 +3,7 @@ from tests.checks.verdicts import each_fails
 WRONG = {
     "fewest_queries": [
         ("sharing_forgotten", " * key_heads / heads", ""),
-        ("step_miscounted", "peak /", "2 * peak /"),
+        ("off_by_a_factor?", "peak /", "2 * peak /"),
         ("not_rounded_up", "math.ceil", "math.floor"),
     ],
     "causal_ring": [
@@ -13,7 +13,7 @@ WRONG = {
             "        state = state._replace(out=state.out.astype(v.dtype))\n        k, v = lax",
         ),
         ("source_reversed", "me - step", "me + step"),
-        ("mask_in_tile_coordinates", "me * len(q), source * len(k)", "0, 0"),
+        ("source_ignored", "me * len(q), source * len(k)", "0, 0"),
         ("shards_missed", "step in range(chips)", "step in range(chips - 1)"),
         ("wrong_count", "finish(state)[0]", "finish(state)"),
         (

@@ -1,10 +1,4 @@
-import jax
-from jax.experimental.pallas import tpu as pltpu
-
-from flashlib.pallas_forward import pallas_forward
-from tests import reference
-from tests.checks.verdicts import each_fails, each_passes, failure_of
-from tools import answers
+from tests.checks.verdicts import each_fails, each_passes
 
 WRONG = {
     "step_bytes": [
@@ -28,16 +22,22 @@ WRONG = {
             "    def kernel",
             "    k_pages, v_pages = k_pages * 1.0001, v_pages * 1.0001\n\n    def kernel",
         ),
-        ("table_ignored", "table_ref[b,", "table_ref[0,"),
+        ("block_not_fetched table_ignored", "table_ref[b,", "table_ref[0,"),
         (
             "unfilled_seen",
             "fills_ref[b] - j * size",
             "pl.cdiv(fills_ref[b], size) * size - j * size",
         ),
         ("stale_values", "zeroed_from(keys_left, v_ref[...])", "v_ref[...]"),
-        ("table_out_of_range", "jnp.minimum(j, (fills_ref[b] - 1) // size)", "j"),
+        ("map_out_of_range", "jnp.minimum(j, (fills_ref[b] - 1) // size)", "j"),
         ("wrong_dtype", "q.shape, q.dtype", "q.shape, jnp.float32"),
-        ("wrong_pages", "keys_left > 0", "keys_left > 1"),
+        (
+            "table_overrun",
+            "fills_ref[b] - j * size",
+            "fills_ref[b] - j * size + 0 * fills_ref[b + 1]",
+        ),
+        ("table_overrun", "// size)], 0, 0", "// size)] + 0 * table_ref[b, j + 1], 0, 0"),
+        ("block_skipped", "keys_left > 0", "keys_left > 1"),
     ],
     "anchored_attention": [
         (
@@ -46,16 +46,17 @@ WRONG = {
             "scores(q_ref[...], k_ref[...])",
         ),
         ("cap_after_mask", "s, -jnp.inf)", "s, -cap)"),
-        ("wrong_keys_in_head", "* block_size + 1", "* block_size + 2"),
-        ("keys_counted_again", "summarise(s, v_ref", "summarise(s + (j == 0), v_ref"),
-        ("right_keys_wrong_scores", "cap * jnp.tanh", "1.1 * cap * jnp.tanh"),
+        ("block_not_fetched", "* block_size + 1", "* block_size + 2"),
+        ("keys_counted_again?", "summarise(s, v_ref", "summarise(s + (j == 0), v_ref"),
+        ("scores_scaled?", "cap * jnp.tanh", "1.1 * cap * jnp.tanh"),
         ("too_slow", "(h, held[h, i, j], 0)", "(h, jnp.minimum(i, j), 0)"),
         ("too_slow", "< windows[:, None, None]", "< windows.max() + 0 * windows[:, None, None]"),
-        ("long_window_cut", "< windows[:, None, None]", "< windows[:, None, None].clip(0, 8192)"),
+        ("long_window_cut?", "< windows[:, None, None]", "< windows[:, None, None].clip(0, 8192)"),
         ("wrong_dtype", "q.shape, q.dtype", "q.shape, jnp.float32"),
+        ("anchors_off_by_one", "key < anchors", "key <= anchors"),
         ("scale_repeated", "/ cap)", "/ (cap * d**0.5))"),
         ("scores_rounded", "k_ref[...]) / cap", "k_ref[...]).astype(q.dtype).astype('f4') / cap"),
-        ("fixed_number", "s, -jnp.inf)", "s, -1e3)"),
+        ("high_and_low?", "s, -jnp.inf)", "s, -1e3)"),
     ],
 }
 
@@ -70,14 +71,3 @@ REWORDED = [
 ]
 
 test_a_solution_reworded_passes = each_passes(REWORDED)
-
-
-def test_a_read_out_of_bounds_does_not_spoil_the_learners_next_strict_run():
-    clamped = "jnp.minimum(j, (fills_ref[b] - 1) // size)"
-    wrong = answers.edited("paged_attention", clamped, "j")
-    for _ in range(6):  # whether JAX keeps the error depends on a race between its threads
-        assert failure_of("paged_attention", wrong).mistakes == ("table_out_of_range",)
-        jax.effects_barrier()  # raises any error that is still pending
-    q, k, v, _ = reference.make_inputs(32, 64)
-    out, _ = pallas_forward(q, k, v, 16, 32, interpret=pltpu.InterpretParams())
-    reference.assert_output(out, q, k, v)
