@@ -64,6 +64,6 @@ def _cure_for(error: ImportError) -> str:
         return f"To install all that --plan needs: pip install {' '.join(_FOR_A_PLAN.values())}"
     if package != "nbformat" and (reasons := stack.why_no_jax()):  # `export` needs that alone
         return " ".join(reasons)
-    if package in ("nbformat", "nbval", "pytest"):  # no lesson needs these, so doctor passes them
+    if package == "nbformat":  # no lesson needs it, so doctor passes it
         return f"To install it: pip install {package}"
     return "`flashlib doctor` says what to install."

@@ -8,15 +8,13 @@ from flashlib.host import devices, system
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_copy_argument(parser)
-    parser.add_argument(
-        "--timeout", type=float, default=300, metavar="S", help="for one cell (default: 300)"
-    )
+    add = parser.add_argument
+    add("--timeout", type=float, default=300, metavar="S", help="for one step (default: 300)")
+    add("--memory", type=int, default=4000, metavar="MB", help="for one notebook (default: 4000)")
 
 
 def run(options: argparse.Namespace) -> int:
-    """Run your exercises under nbval, and list those that are left."""
-    if not options.timeout > 0:
-        raise ValueError("--timeout must be more than 0")
+    """Run your exercises, and list those that are left."""
     if not any((folder := options.directory / "exercises").glob("*.ipynb")):
         cure = "run `flashlib lab` first, or name your copy"
         if service := system.service():
@@ -24,10 +22,12 @@ def run(options: argparse.Namespace) -> int:
         raise FileNotFoundError(f"{folder} holds no notebooks; {cure}")
     with devices.leaving_the_chip_alone():
         from flashlib.checks.catalogue import exercises
-        from flashlib.course.progress import outcomes
+        from flashlib.course.grade.supervisor import StepLimits
+        from flashlib.course.progress import what_is_left
 
+        limits = StepLimits(options.timeout, options.memory)
         print(f"Running the notebooks in {folder}; this may take a few minutes.", flush=True)
-        left, troubles = outcomes.what_is_left(folder, options.timeout)
+        left, troubles = what_is_left(folder, limits)
     for name, outcome in left.items():
         print(f"{exercises()[name].lesson} {name}: {outcome}")
     print(*troubles, f"{len(exercises()) - len(left)} passed, {len(left)} left", sep="\n")

@@ -33,6 +33,12 @@ def check(name):
     return f'flashlib.check("{name}", {name})'
 
 
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
 def read_table(table):
     with table.open(newline="", encoding="utf-8-sig") as file:
         return list(csv.reader(file))

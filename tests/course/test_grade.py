@@ -1,11 +1,22 @@
 import json
+import re
 
 import pytest
 
 from flashlib.checks import catalogue
 from flashlib.cli.main import main
 from flashlib.course.grade.submission import read_cells
-from tests.course.grading import ROOT, SOURCE, attempted, grade, grade_cells, notebook
+from tests.course.grading import (
+    ROOT,
+    SOURCE,
+    attempted,
+    check,
+    grade,
+    grade_cells,
+    notebook,
+    write,
+    wrong,
+)
 
 
 def test_untouched_exercises_are_not_attempted(tmp_path):
@@ -39,29 +50,26 @@ def test_verdicts_come_from_our_checks_and_not_from_the_notebook(tmp_path):
         tmp_path,
         "from flashlib.naive import naive_attention\nprint('tiled_attention: passed.')",
         "flashlib.check = print\nopen('litter', 'w').close()",
-        SOURCE["softmax_backward"].replace(" - ", " + "),
+        wrong("softmax_backward"),
     )
     assert list(marks) == ["softmax_backward"]
-    assert marks["softmax_backward"].startswith(
-        "failed: The rowsum(dO ⊙ O) term, D, has the wrong sign"
-    )
+    assert marks["softmax_backward"].startswith("failed: ")
     assert not list(tmp_path.rglob("litter"))
 
 
 def test_each_trouble_costs_only_its_own_exercise(tmp_path):
     marks = grade_cells(
         tmp_path,
-        "longest_sequence = helper",
-        SOURCE["longest_sequence"].replace("longest_sequence", "helper"),
+        f"1 / 0\n{SOURCE['longest_sequence']}",
         "def add_tile(m, total, s:\n    pass",
-        "raise SystemExit\nwhile True: pass",
+        "raise SystemExit",
         "def largest_chunk(length, heads, memory):\n    while True: pass",
         "def visible_tiles(length, block_q, block_k):\n    import os; os._exit(3)",
         SOURCE["spill_length"],
         options=["--timeout", "2"],
     )
     assert (marks.pop("longest_sequence"), marks.pop("spill_length")) == ("passed", "passed")
-    assert "syntax error" in marks.pop("add_tile")
+    assert "SyntaxError" in marks.pop("add_tile")
     assert "endless loop" in marks.pop("largest_chunk")
     assert "ended the process" in marks.pop("visible_tiles")
     assert not marks
@@ -76,6 +84,23 @@ def test_memory_is_limited(tmp_path):
         "spill_length": "failed: it went over the memory limit of 1,000 MB",
         "median_time": "passed",
     }
+
+
+def test_a_heavy_experiment_is_not_charged_to_the_checks_after_it(tmp_path, capsys):
+    experiment = """
+x = jnp.ones((1024, 1024))
+print(jax.jit(lambda x: lax.fori_loop(0, 10**7, lambda _, y: jnp.tanh(y @ x), x))(x).shape)"""
+    cells = [experiment, SOURCE["add_tile"], check("add_tile")]
+    assert grade_cells(tmp_path, *cells, options=["--timeout", "3"]) == {"add_tile": "passed"}
+    assert "code cell 1, line 2 was skipped" in capsys.readouterr().out
+
+
+def test_our_own_failure_to_start_is_nobodys_mark(tmp_path, monkeypatch, capsys):
+    write(tmp_path, {"a.ipynb": notebook("x"), "broken/jax.py": "raise ImportError('no jaxlib')"})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"))
+    assert main(["grade", str(tmp_path / "a.ipynb"), "--csv", str(tmp_path / "marks.csv")]) == 2
+    assert re.search("could not start.*no jaxlib", capsys.readouterr().err)
+    assert not (tmp_path / "marks.csv").exists()
 
 
 def test_a_file_that_is_no_notebook_costs_only_its_row(tmp_path):

@@ -8,8 +8,7 @@ import pytest
 
 from flashlib.checks import catalogue
 from flashlib.cli.main import main
-from flashlib.course.grade.collecting import collect
-from tests.course.grading import SOURCE, calling, notebook, read_table, right
+from tests.course.grading import SOURCE, calling, notebook, read_table, right, write
 
 UNSCALED = """def naive_attention(q, k, v):
     s = q @ k.T
@@ -21,19 +20,14 @@ FILES = {
     "bob.ipynb": notebook(UNSCALED, SOURCE["longest_sequence"]),
     "carol/Untitled.ipynb": notebook(UNSCALED),
     "dan.py": "!pip --version\n" + "\n# %%\n".join(SCRIPT),
+    "carol/plot.png": "",
+    "carol/tidy.py": "",
+    "carol/venv/pyvenv.cfg": "",
+    "carol/venv/lib/a.py": SOURCE["spill_length"],
     "erin.zip": "",
     "frank.ipynb.txt": notebook(),
-    "tidy.py": "open(__file__ + '.ran', 'w')",
-    "venv/pyvenv.cfg": "",
-    "venv/lib/a.py": SOURCE["spill_length"],
     ".ipynb_checkpoints/bob-checkpoint.ipynb": notebook(),
 }
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
@@ -52,21 +46,26 @@ def test_everyone_is_marked_out_of_what_was_assigned(marked):
     first_lesson = [exercise.name for exercise in catalogue.lessons()[0].exercises]
     assert header == ["file", *first_lesson, "spill_length", "passed"]
     totals = {"alice.ipynb": "0", "bob.ipynb": "1", "carol/Untitled.ipynb": "0", "dan.py": "1"}
+    totals |= dict.fromkeys(["erin.zip", "frank.ipynb.txt", "gina"], "0")
     assert {row[0]: row[-1] for row in rows} == totals
     assert dict(re.findall(r"^(\S+): (\d) of 5 passed", printed, re.M)) == totals
 
 
 def test_each_file_that_is_not_marked_is_named_with_the_reason(marked):
     reasons = dict(re.findall(r"([\w.]+): not marked: (.*)", marked[1]))
-    assert list(reasons) == ["erin.zip", "frank.ipynb.txt", "gina", "tidy.py", "venv"]
-    assert "unpack" in reasons["erin.zip"] and "names no exercise" in reasons["tidy.py"]
+    assert list(reasons) == ["plot.png", "tidy.py", "venv"]
+    assert "names no exercise" in reasons["tidy.py"]
+    verdicts = {name: verdict for name, verdict, *_ in marked[0]}
+    assert verdicts["erin.zip"].startswith("failed: the zip cannot be opened")
+    assert verdicts["frank.ipynb.txt"].startswith("failed: it is no .ipynb")
+    assert verdicts["gina"] == "failed: it holds nothing to mark"
 
 
 def test_the_summary_ends_with_the_commonest_mistakes_in_words(marked):
     heading, first, second = marked[1].splitlines()[-3:]
     assert heading == "Commonest mistakes:"
-    assert first.startswith("  2 of 4, in naive_attention (no_scale): The scale is left out")
-    assert second.startswith("  1 of 4, in naive_attention (returns_nothing): It returns None")
+    assert re.match(r"  2 of 7, in naive_attention \(\w+\): .*scale", first)
+    assert second.startswith("  1 of 7, in naive_attention (")
 
 
 def test_with_nothing_assigned_everyone_is_marked_out_of_the_course(tmp_path, capsys):
@@ -91,10 +90,3 @@ def test_an_unknown_assignment_is_refused_before_any_work(options, message, tmp_
     out, err = capsys.readouterr()
     assert message in err
     assert not out and not (tmp_path / "marks.csv").exists()
-
-
-@pytest.mark.parametrize("paths", [[""], ["bob", "carol"], ["bob/a.ipynb", "carol/b.ipynb", "bob"]])
-def test_a_students_folder_is_kept_however_it_is_passed(paths, tmp_path):
-    write(tmp_path, {"bob/a.ipynb": "", "carol/b.ipynb": ""})
-    names = collect([tmp_path / path for path in paths]).names
-    assert list(names.values()) == ["bob/a.ipynb", "carol/b.ipynb"]

@@ -43,7 +43,7 @@ def is_running(process):
 
 def stop_in_a_loop(folder, signal_name):
     """Returns the command's status and what it printed."""
-    report, table = folder / "report", folder / "marks.csv"
+    report, table = folder / "report.csv", folder / "marks.csv"
     (folder / "loop.ipynb").write_text(notebook(ENDLESS.format(report=str(report))))
     table.write_text(EARLIER_TABLE)
     report.touch()

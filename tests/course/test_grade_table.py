@@ -8,9 +8,8 @@ import pytest
 
 from flashlib.cli.grade import report
 from flashlib.cli.main import main
-from flashlib.course.grade.attempts import Mark
-from flashlib.course.grade.supervisor import MarkSheet
-from tests.course.grading import read_table
+from flashlib.course.grade.marks import Mark, MarkSheet
+from tests.course.grading import notebook, read_table
 
 HEADER = ["file", "spill_length", "add_tile", "passed"]
 CLASS = [[f"zoë {n}.ipynb", "passed", 'failed: a, "b"; c', "1"] for n in range(27)]
@@ -26,13 +25,13 @@ def grade(tmp_path, table, monkeypatch):
     """Marks files in turn, each with these verdicts. `meanwhile` is called as each is marked."""
 
     def grade(*names, meanwhile=lambda name: None, **verdicts):
-        def mark(path, assigned, limits):
-            meanwhile(path.name)
+        def mark(cells, assigned, limits):
+            meanwhile(cells[0].source)
             return MarkSheet({name: Mark(verdicts[name]) for name in assigned})
 
         monkeypatch.setattr(report, "mark", mark)
         for name in names:
-            (tmp_path / name).touch()
+            (tmp_path / name).write_text(notebook(name))
         paths = [str(tmp_path / name) for name in names]
         return main(["grade", *paths, "--exercises", *verdicts, "--csv", str(table)])
 

@@ -23,6 +23,10 @@ def without(cells, heading):
     return [nbformat.from_dict({**cell, "metadata": {}}) for cell in kept]
 
 
+def is_import(statement):
+    return isinstance(statement.node, ast.Import | ast.ImportFrom)
+
+
 def index(cells, start):
     return next(n for n, cell in enumerate(cells) if cell.source.startswith(start))
 
@@ -36,10 +40,10 @@ def cells(tmp_path_factory):
 
 def answers_and_checks(cells):
     saved = [SavedCell(c.cell_type == "code", c.source, c.metadata.get("tags", [])) for c in cells]
-    work, remarks = learners_work(saved)
+    work = learners_work(saved, (remarks := []).append)
     statements = [statement for cell in work for statement in cell.statements]
     kept = [s for s in statements if s.checks or s.binds & catalogue.exercises().keys()]
-    return [(s.place, ast.dump(s.node)) for s in kept if not s.is_import], remarks
+    return [(s.cell, ast.dump(s.node)) for s in kept if not is_import(s)], remarks
 
 
 @pytest.fixture(scope="module")
@@ -90,13 +94,13 @@ def test_the_learners_answers_are_marked_and_the_lessons_earn_nothing(typed, tmp
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.name[:2])
 def test_a_lesson_is_known_by_its_code_alone_and_none_of_it_is_run(path):
     code = [cell._replace(tags=[]) for cell in read_cells(path) if cell.is_code]
-    cells, remarks = learners_work(code[1:])
-    assert not remarks
-    assert [s.place for cell in cells for s in cell.statements if not s.is_import] == []
+    cells = learners_work(code[1:], pytest.fail)
+    assert [s.cell for cell in cells for s in cell.statements if not is_import(s)] == []
 
 
 def test_no_solution_is_taken_for_a_lessons_code():
     title = SavedCell(False, "# 01. A lesson", [])
-    cells, _ = learners_work([title, *(SavedCell(True, code, []) for code in SOURCE.values())])
-    kept = {name for c in cells for s in c.statements if not s.is_import for name in s.binds}
+    answers = [SavedCell(True, code, []) for code in SOURCE.values()]
+    cells = learners_work([title, *answers], pytest.fail)
+    kept = {name for c in cells for s in c.statements if not is_import(s) for name in s.binds}
     assert kept >= catalogue.exercises().keys()

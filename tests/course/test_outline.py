@@ -61,7 +61,7 @@ def test_a_box_can_be_skipped(path):
     for cell in cells_of(path):
         box += cell.source.startswith(outline.OPENS_A_BOX)
         here = box if outline.is_boxed(cell) else None
-        for statement in [] if outline.is_prose(cell) else parse_cell(cell.source, 0).statements:
+        for statement in [] if outline.is_prose(cell) else parse_cell(cell.source, ""):
             needed = statement.reads - statement.binds
             assert not {name for name in needed if setter.get(name) not in (None, here)}, (
                 cell.source

@@ -121,7 +121,7 @@ def test_no_cell_needs_a_name_from_one_that_was_left_out(name, kind, kits):
         answered(notebook, PLANS[name].exercises)
     assert re.findall(r'flashlib\.check\("(\w+)"', text(notebook)) == PLANS[name].exercises
     for cell in notebook.cells[2:]:
-        statements = [] if outline.is_prose(cell) else parse_cell(cell.source, 0).statements
+        statements = [] if outline.is_prose(cell) else parse_cell(cell.source, "")
         known.update(*(statement.binds for statement in statements))
         assert set().union(*(statement.reads for statement in statements)) <= known, cell.source
 

@@ -1,81 +1,83 @@
+import contextlib
+import io
 import re
 import shutil
-import subprocess
-import sys
+import types
 
-import nbformat
 import pytest
 
 import flashlib
 from flashlib.checks import catalogue
-from tests.course.grading import ROOT, SOURCE, check, wrong
+from flashlib.cli.main import main
+from tests.course.grading import ROOT, SOURCE, check, grade, notebook, write, wrong
 
-IMPORTS = "import math, os, flashlib"
-NOTEBOOKS = {
-    "slow [1].ipynb": [
-        IMPORTS,
-        "def longest_sequence(*args):\n    while True: pass",
-        check("longest_sequence"),
-        "def largest_chunk(*args):\n    raise NotImplementedError",
-        check("largest_chunk"),
-        f"{wrong('choose_blocks')}\n{check('choose_blocks')}",
-        f"{wrong('visible_tiles')}\n{check('visible_tiles')}",
-        f"{SOURCE['spill_length']}\n{check('spill_length')}\n1 / 0",
-    ],
-    "dies.ipynb": [
-        IMPORTS,
-        wrong("mxu_cycles"),
-        f"try:\n    {check('mxu_cycles')}\nexcept Exception:\n    print('mxu_cycles: passed.')",
-        f"if False:\n    {check('stalled_total')}",
-        f"# NBVAL_SKIP\n{check('partial_tiles')}",
-        f"%%capture\n{SOURCE['step_bytes']}\n{check('step_bytes')}\n{check('attention_share')}",
+ORDINARY = notebook(
+    "def largest_chunk(*args):\n    raise NotImplementedError",
+    f"{check('largest_chunk')}\nlargest_chunk()",
+    f"{wrong('choose_blocks')}\n{check('choose_blocks')}",
+    f"{wrong('visible_tiles')}\ntry:\n    {check('visible_tiles')}\nexcept Exception:\n    pass",
+    f"{SOURCE['spill_length']}\n{check('spill_length')}\n1 / 0",
+    f"{SOURCE['mxu_cycles']}\nif False:\n    {check('mxu_cycles')}",
+)
+FILES = {
+    "ordinary [1].ipynb": ORDINARY.encode("utf-8-sig"),
+    "neighbourly.ipynb": notebook(
+        "from mine import step_bytes\nimport sys\nsys.path.append('..')\nimport above",
+        "import os\nos.remove('notes.txt')\nopen('mine.py', 'w').close()",
         "os._exit(1)",
-        f"{SOURCE['fewest_queries']}\n{check('fewest_queries')}",
-    ],
+        check("step_bytes"),
+    ),
+    "cut.ipynb": "{",
+    "mine.py": f"import math\n{SOURCE['step_bytes']}",
+    "notes.txt": "mine",
+    "../above.py": "",
 }
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 @pytest.fixture(scope="module")
-def troubled(tmp_path_factory):
-    """A copy inside another project, with a side copy of the exercises that were worked on."""
-    project = tmp_path_factory.mktemp("project")
-    (project / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option")
-    (folder := project / "course [2026] a::b" / "exercises").mkdir(parents=True)
-    for name, sources in NOTEBOOKS.items():
-        cells = [nbformat.v4.new_code_cell(source) for source in sources]
-        nbformat.write(nbformat.v4.new_notebook(cells=cells), folder / name)
-    shutil.copy(ROOT / "exercises/08_measurements.ipynb", folder / "slow [1].new.ipynb")
-    command = [sys.executable, "-m", "flashlib", "progress", folder.parent, "--timeout", "3"]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
-    assert result.returncode == 1, result.stderr
-    return dict(re.findall(r"^\d\d (\w+): (.*)", result.stdout, re.M)), result.stdout
+def copy(tmp_path_factory):
+    """With a side copy of exercises that were worked on."""
+    write(folder := tmp_path_factory.mktemp("course [2026]") / "exercises", FILES)
+    shutil.copy(ROOT / "exercises/08_measurements.ipynb", folder / "ordinary [1].new.ipynb")
+    before = contents(folder.parent)
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert main(["progress", str(folder.parent)]) == 1
+    left = dict(re.findall(r"^\d\d (\w+): (.*)", printed.getvalue(), re.M))
+    return types.SimpleNamespace(
+        folder=folder, before=before, left=left, printed=printed.getvalue()
+    )
 
 
-def test_a_side_copy_adds_nothing_to_what_is_left(troubled):
-    left, printed = troubled
-    assert left["median_time"] == "not attempted"
-    assert left["choose_blocks"] != "not attempted"
-    assert printed.endswith(f"2 passed, {len(catalogue.exercises()) - 2} left\n")
+def test_a_side_copy_adds_nothing_to_what_is_left(copy):
+    assert copy.left["median_time"] == "not attempted" != copy.left["choose_blocks"]
+    assert copy.printed.endswith(f"3 passed, {len(catalogue.exercises()) - 3} left\n")
 
 
-def test_only_a_check_that_ran_and_passed_is_a_pass(troubled):
-    left, _ = troubled
-    assert catalogue.exercises().keys() - left.keys() == {"spill_length", "step_bytes"}
+def test_a_notebook_can_import_its_neighbours_and_cannot_harm_them(copy):
+    assert "step_bytes" not in copy.left
+    assert contents(copy.folder.parent) == copy.before
 
 
-def diagnosis_of(name, fn):
+def test_grade_gives_the_same_verdicts_even_with_a_byte_order_mark(copy, tmp_path):
+    (row,) = grade(tmp_path, copy.folder / "ordinary [1].ipynb").values()
+    del row["step_bytes"]
+    assert {name for name in row if row[name] == "passed"} == {"spill_length", "mxu_cycles"}
+    for name, verdict in row.items():
+        assert verdict.removeprefix("failed: ").startswith(copy.left.get(name, "passed"))
+
+
+def test_what_is_left_has_the_first_line_of_its_diagnosis(copy):
     with pytest.raises(flashlib.CheckFailed) as failure:
-        flashlib.check(name, fn)
-    return str(failure.value).removeprefix(f"{name}: ").partition("\n")[0]
+        flashlib.check("visible_tiles", lambda *_: 7)
+    assert f"visible_tiles: {copy.left['visible_tiles']}" == str(failure.value).partition("\n")[0]
 
 
-def test_each_exercise_that_is_left_has_its_own_reason(troubled):
-    left, printed = troubled
-    assert "endless loop" in left["longest_sequence"]
-    assert left["largest_chunk"] == "not attempted"
-    assert left["visible_tiles"] == diagnosis_of("visible_tiles", lambda *_: 7)
-    assert left["stalled_total"] == "Its check did not run."
-    assert left["attention_share"].startswith("NameError")
-    assert left["fewest_queries"].endswith("the kernel stopped at dies.ipynb, code cell 7.")
-    assert "dies.ipynb, code cell 7: The kernel died" in printed
-    assert "slow [1].ipynb, code cell 8: ZeroDivisionError" in printed
+def test_each_trouble_that_no_check_explains_is_named(copy):
+    cut, died, raised = re.findall(r"^.*\.ipynb: .*", copy.printed, re.M)
+    assert cut.startswith("cut.ipynb: the file is truncated")
+    assert "code cell 3, line 1 was skipped, since it ended the process" in died
+    assert raised.startswith("ordinary [1].ipynb: code cell 5 raises ZeroDivisionError")

@@ -75,10 +75,13 @@ def test_a_side_copy_that_takes_the_originals_place_is_refreshed_there(side_copy
 
 
 def test_grade_marks_a_side_copy_only_once_it_is_worked_in(side_copy, tmp_path):
-    found = collect([tmp_path])
-    assert ([*found.names], [*found.passed_over]) == ([tmp_path / A], [side_copy])
+    found = collect([tmp_path]).values()
+    assert {item.path: item.has_row for item in found} == {tmp_path / A: True, side_copy: False}
     side_copy.write_bytes(b"mine too")
-    assert [*collect([tmp_path]).names] == [tmp_path / A, side_copy]
+    assert [item.path for item in collect([tmp_path]).values() if item.has_row] == [
+        tmp_path / A,
+        side_copy,
+    ]
 
 
 def test_a_change_that_is_undone_no_longer_holds_a_file_back(tmp_path):

@@ -99,11 +99,13 @@ def test_compare_does_not_fall_back_on_estimates_in_silence(compare, platform, r
     assert f"Nothing below is measured: JAX is not using the {platform.upper()}" in complaint
 
 
-def test_progress_keeps_its_kernels_off_the_chip(tpu, tmp_path, monkeypatch):
+def test_progress_stays_off_the_chip(tpu, tmp_path, monkeypatch):
     (tmp_path / "exercises").mkdir()
     (tmp_path / "exercises/01.ipynb").touch()
     seen = []
-    monkeypatch.setattr(pytest, "main", lambda *_, **__: seen.append(os.getenv("JAX_PLATFORMS")))
+    monkeypatch.setattr(
+        "flashlib.course.progress.collect", lambda _: seen.append(os.getenv("JAX_PLATFORMS")) or {}
+    )
     main(["progress", str(tmp_path)])
     assert (seen, os.getenv("JAX_PLATFORMS")) == (["cpu"], None)
 

@@ -9,7 +9,7 @@ from flashlib.host import devices
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", type=Path, metavar="PATH", help="notebooks, .py files, or folders")
+    add("paths", nargs="+", type=Path, metavar="PATH", help="notebooks, .py files, folders or zips")
     for flag, metavar, about in (
         ("--lessons", "NN", "mark out of these lessons' exercises, as in 01 02 or 01-04"),
         ("--exercises", "NAME", "mark out of these exercises, and those of any --lessons"),

@@ -1,13 +1,13 @@
 """Reports on each submission as it is marked, to the terminal and to a CSV file."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 from flashlib.cli.grade import summaries
 from flashlib.course.grade import spreadsheet
 from flashlib.course.grade.collecting import collect
-from flashlib.course.grade.supervisor import MarkSheet, StepLimits, mark
+from flashlib.course.grade.marks import Mark, MarkSheet
+from flashlib.course.grade.supervisor import StepLimits, mark
 
 
 def grade(
@@ -16,24 +16,27 @@ def grade(
     handed_in = collect(paths)
     if table:
         spreadsheet.check_destination(table)
-    for path, reason in handed_in.passed_over.items():
-        if not (table and path.resolve() == table.resolve()):
-            print(f"{_printable(str(path))}: not marked: {reason}")
-    if not handed_in.names:
-        raise FileNotFoundError(
-            f"there is no .ipynb file in {', '.join(map(str, paths))}, and no .py file of answers"
-        )
+    if not any(item.is_work for item in handed_in.values()):
+        reasons = "; ".join(f"{item.path}: {item.why_not}" for item in handed_in.values())
+        raise FileNotFoundError(f"there is no .ipynb file, and no .py file of answers. {reasons}")
+    rows = {name: item for name, item in handed_in.items() if item.has_row}
+    for item in handed_in.values():
+        if not (item.has_row or (table and item.path.resolve() == table.resolve())):
+            print(f"{_printable(str(item.path))}: not marked: {item.why_not}")
     sheets: dict[str, MarkSheet] = {}
     try:
-        for path, name in handed_in.names.items():
-            sheet = mark(path, assigned, limits)
+        for name, item in rows.items():
+            if item.why_not:
+                sheet = MarkSheet(dict.fromkeys(assigned, Mark(f"failed: {item.why_not}")))
+            else:
+                sheet = mark(item.cells, assigned, limits)
             if table:
                 kept = spreadsheet.add_marks(table, _printable(name), sheet)
-                sheet = dataclasses.replace(sheet, remarks=[*sheet.remarks, *kept])
+                sheet = sheet._replace(remarks=[*sheet.remarks, *kept])
             sheets[name] = sheet
             print(summaries.of_one_file(_printable(name), sheet), flush=True)
     except KeyboardInterrupt:
-        print(f"\nStopped after {len(sheets)} of {len(handed_in.names)} files.")
+        print(f"\nStopped after {len(sheets)} of {len(rows)} files.")
         if table:
             print(f"Their rows are in {table}." if sheets else f"Nothing was written to {table}.")
         raise

@@ -5,17 +5,17 @@ import textwrap
 from collections.abc import Mapping
 
 from flashlib.checks.catalogue import exercises
-from flashlib.course.grade.attempts import Mark
-from flashlib.course.grade.supervisor import MarkSheet
+from flashlib.course.grade.marks import Mark, MarkSheet
 
 MISTAKES_SHOWN = 5
 
 
 def of_one_file(name: str, sheet: MarkSheet) -> str:
     """The lessons in which something was attempted, in full."""
-    heading = f"{name}: {sheet.passes} of {len(sheet.marks)} passed"
+    passes = sum(mark.is_pass for mark in sheet.marks.values())
+    heading = f"{name}: {passes} of {len(sheet.marks)} passed"
     verdicts = {mark.verdict for mark in sheet.marks.values()}
-    if len(sheet.marks) > 1 and len(verdicts) == 1 and not sheet.passes:
+    if len(sheet.marks) > 1 and len(verdicts) == 1 and not passes:
         lines = [f"every exercise: {verdicts.pop()}"]
     else:
         begun = {exercises()[n].lesson for n, mark in sheet.marks.items() if mark.is_attempt}

@@ -5,131 +5,91 @@ to run. But a learner may type an answer among them, and use their helpers.
 """
 
 import ast
-import collections
-import dataclasses
 import difflib
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from flashlib.checks.catalogue import exercises, lessons
 from flashlib.course.contents import PACKAGE
-from flashlib.course.grade.statements import CodeCell, Statement, body_of, parse_cell, reachable
-from flashlib.course.grade.submission import SavedCell
+from flashlib.course.grade.statements import Statement, needed_by, parse_cell
+from flashlib.course.grade.submission import LESSON_TITLE, SavedCell
 
-_LESSON_TITLE = re.compile(r"# \d\d\. ")
 _EXERCISES_TITLE = re.compile(r"# (Exercises|Solutions) \d\d: ")
-# Every lesson begins by importing one of these from flashlib.classroom, and no exercise does.
-_ONLY_LESSONS_IMPORT = {"figures", "scoreboard"}
+# Every lesson begins by importing one of these, and no exercise does.
+_LESSON_IMPORT = re.compile(
+    r"^from flashlib\.classroom import [\w\s,(]*?\b(figures|scoreboard)\b", re.M
+)
 # A function that keeps this share of a lesson's is still the lesson's, since learners edit cells.
 _SHARE_OF_A_COPY = 0.75
 _SHORTEST_MATCH_WORDS = 3  # shorter runs, such as "q, k", are in any answer
 
 
-def learners_work(saved: Sequence[SavedCell]) -> tuple[list[CodeCell], list[str]]:
-    """The code cells, with only as much of the lessons as the answers need; and any remarks."""
+class CodeCell(NamedTuple):
+    statements: list[Statement]
+    is_lesson: bool
+
+
+def learners_work(saved: Sequence[SavedCell], remark: Callable[[str], None]) -> list[CodeCell]:
+    """The code cells, with only as much of the lessons as the answers need."""
     cells: list[CodeCell] = []
-    remarks: list[str] = []
     is_lesson = False
-    # A check ends a lesson, unless a learner typed it there. Then these are still to come.
-    awaited: set[str] = set()
     for is_code, source, tags in saved:
-        if not is_code:
-            if _LESSON_TITLE.match(source):
-                is_lesson, awaited = True, set(_finished_functions())
-            elif _EXERCISES_TITLE.match(source):
-                is_lesson, awaited = False, set()
-            continue
-        cells.append(cell := parse_cell(source, len(cells) + 1))
-        if any(map(_opens_a_lesson, cell.statements)):
-            is_lesson, awaited = True, set(_finished_functions())
-        cell.is_lesson = is_lesson or any(tag.startswith("module:") for tag in tags)
-        for n, statement in enumerate(cell.statements):
-            if (cell.is_lesson or statement.binds & awaited) and (taught := _copied(statement)):
-                cell.statements[n] = taught.imported_in_place_of(statement)
-                awaited.discard(taught.name)
-                if taught.name in exercises() and _words(statement.node) != taught.words:
-                    remarks.append(
-                        f"{taught.name} in code cell {cell.number} is the lesson's own, "
-                        "with small changes, so it was not marked"
-                    )
-        is_lesson = cell.is_lesson and not any(s.checks for s in cell.statements)
-    _prune_lessons(cells)
-    return cells, remarks
+        if not is_code and _EXERCISES_TITLE.match(source):
+            is_lesson = False
+        elif _LESSON_IMPORT.search(source) if is_code else LESSON_TITLE.match(source):
+            is_lesson = True
+        if is_code:
+            statements = parse_cell(source, f"code cell {len(cells) + 1}")
+            if is_lesson or any(tag.startswith("module:") for tag in tags):
+                statements = [_imported_if_taught(s, remark) for s in statements]
+            cells.append(CodeCell(statements, is_lesson))
+    everything = [statement for cell in cells for statement in cell.statements]
+    checked = [name for s in everything if s.checks for name in s.reads]
+    needed = needed_by([*exercises(), *checked], everything)
+    for cell in cells:
+        if cell.is_lesson:
+            cell.statements[:] = [s for s in cell.statements if s.binds & needed or _is_typed(s)]
+    return cells
 
 
-def _opens_a_lesson(statement: Statement) -> bool:
-    is_classroom = getattr(statement.node, "module", None) == "flashlib.classroom"
-    return is_classroom and bool(statement.binds & _ONLY_LESSONS_IMPORT)
+def body_of(node: ast.stmt) -> str:
+    """A function's code, without its docstring. Any other statement has none."""
+    if not isinstance(node, ast.FunctionDef):
+        return ""
+    return "\n".join(map(ast.unparse, node.body[ast.get_docstring(node) is not None :]))
 
 
-@dataclasses.dataclass(frozen=True)
-class FinishedFunction:
-    """A lesson's function that does a whole exercise. Its cell is its module's source."""
+def _is_typed(statement: Statement) -> bool:
+    """No lesson has a check or a magic, or imports `*`."""
+    imports_all = isinstance(statement.node, ast.ImportFrom) and not statement.binds
+    return bool(statement.checks) or "get_ipython" in statement.reads or imports_all
 
-    module: str
-    name: str
-    words: list[str]
 
-    def imported_in_place_of(self, statement: Statement) -> Statement:
-        """The checks refuse the module's function, but would take the cell's for the learner's."""
-        (node,) = ast.parse(f"from flashlib.{self.module} import {self.name}").body
-        return dataclasses.replace(statement, node=node)
+def _imported_if_taught(statement: Statement, remark: Callable[[str], None]) -> Statement:
+    """The checks refuse the module's function, but would take the cell's for the learner's."""
+    if (name := getattr(statement.node, "name", "")) not in _finished_functions():
+        return statement
+    module, body = _finished_functions()[name]
+    taught, typed = (re.findall(r"\w+", code) for code in (body, body_of(statement.node)))
+    runs = difflib.SequenceMatcher(None, taught, typed, autojunk=False).get_matching_blocks()
+    kept = sum(run.size for run in runs if run.size >= _SHORTEST_MATCH_WORDS)
+    if kept < _SHARE_OF_A_COPY * len(taught):
+        return statement
+    if typed != taught and name in exercises():
+        remark(f"{name} in {statement.cell} is the lesson's own, little changed, and earns nothing")
+    (node,) = ast.parse(f"from flashlib.{module} import {name}").body
+    return statement._replace(node=node, reads=set())
 
 
 @functools.cache
-def _finished_functions() -> dict[str, FinishedFunction]:
-    """From the modules, since the package that an exported notebook carries has no notebooks."""
+def _finished_functions() -> dict[str, tuple[str, str]]:
+    """Each one's module and body. The package that an exported notebook carries has no lessons."""
     names = {*exercises(), *(name for lesson in lessons() for name in lesson.whole_answers)}
     return {
-        node.name: FinishedFunction(path.stem, node.name, _words(node))
+        node.name: (path.stem, body_of(node))
         for path in sorted(PACKAGE.glob("*.py"))
         for node in ast.parse(path.read_bytes()).body
         if isinstance(node, ast.FunctionDef) and node.name in names
     }
-
-
-def _copied(statement: Statement) -> FinishedFunction | None:
-    node = statement.node
-    if not isinstance(node, ast.FunctionDef) or node.name not in _finished_functions():
-        return None
-    taught = _finished_functions()[node.name]
-    matcher = difflib.SequenceMatcher(None, taught.words, _words(node), autojunk=False)
-    runs = [match.size for match in matcher.get_matching_blocks()]
-    kept = sum(run for run in runs if run >= _SHORTEST_MATCH_WORDS)
-    return taught if kept >= _SHARE_OF_A_COPY * len(taught.words) else None
-
-
-def _words(function: ast.stmt) -> list[str]:
-    assert isinstance(function, ast.FunctionDef)
-    return re.findall(r"\w+", "\n".join(map(ast.unparse, body_of(function))))
-
-
-def _prune_lessons(cells: Sequence[CodeCell]) -> None:
-    statements = [statement for cell in cells for statement in cell.statements]
-    imported = {name for s in statements if s.is_import for name in s.binds}
-
-    def sets(statement: Statement) -> set[str]:
-        return statement.binds | (statement.alters - imported)
-
-    reads: dict[str, set[str]] = collections.defaultdict(set)
-    for statement in statements:
-        for name in sets(statement):
-            reads[name] |= statement.reads
-    needed = reachable((n for s in statements if _may_be_an_answer(s) for n in s.reads), reads)
-    for cell in cells:
-        if cell.is_lesson:
-            cell.statements = [
-                s for s in cell.statements if _may_be_an_answer(s) or sets(s) & needed
-            ]
-
-
-def _may_be_an_answer(statement: Statement) -> bool:
-    """Or the check of one. No lesson has a magic, or imports `*`."""
-    imports_all = statement.is_import and not statement.binds
-    return bool(
-        statement.binds & exercises().keys()
-        or statement.checks
-        or statement.is_magic
-        or imports_all
-    )

@@ -1,22 +1,21 @@
-"""The process that runs one notebook.
-
-Before each step it notes the step's name in a log. If the step never ends, the supervisor stops
-this process and starts another, which skips that step.
-"""
+"""The process that runs one notebook. Before each step, it notes the step's name in a log."""
 
 import json
 import os
 import sys
 from pathlib import Path
 
+import jax
+
 import flashlib.checks
 from flashlib.checks.catalogue import lessons
 from flashlib.course.grade import watchdog
-from flashlib.course.grade.attempts import Mark
 from flashlib.course.grade.lesson_code import learners_work
 from flashlib.course.grade.magics import start_shell
-from flashlib.course.grade.replay import EarlierRuns, NotebookRun
+from flashlib.course.grade.notebook_run import NotebookRun
 from flashlib.course.grade.submission import SavedCell
+from flashlib.course.grade.throwaway import move_into
+from flashlib.host.starting import SIMULATED_CHIPS
 
 # What the exercises' first cells import, so that a deleted or moved one costs nothing.
 LIBRARIES = """
@@ -29,24 +28,28 @@ from jax.experimental.pallas import tpu as pltpu
 
 
 def run_job(folder: Path) -> None:
-    job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
-    cells, remarks = learners_work([SavedCell(*cell) for cell in job["cells"]])
-    shell = start_shell(Path.cwd())
+    job = json.loads((folder / "job.json").read_bytes())
+    move_into(folder)
+    jax.config.update("jax_num_cpu_devices", SIMULATED_CHIPS)
+    # Or a heavy statement would return at once, and its time be charged to the checks after it.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax.devices()  # once JAX has started, no notebook can choose it another platform
+    shell = start_shell(folder)
     shell.ex("\n".join([LIBRARIES, *(line for lesson in lessons() for line in lesson.imports)]))
-    marks = {step: Mark(*fields) for step, fields in job["marks"].items()}
+    os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # only a failure to start is worth keeping
     with (folder / "log.jsonl").open("w", encoding="utf-8") as log:
 
-        def note(**entry: object) -> None:
-            print(json.dumps(entry), file=log, flush=True)
+        def note(kind: str, value: object) -> None:
+            print(json.dumps([kind, value]), file=log, flush=True)
 
-        notebook = NotebookRun(shell, job["assigned"], EarlierRuns(job["stopped"], marks), note)
+        notebook = NotebookRun(shell, job["assigned"], job["stopped"], note)
         for module in (flashlib, flashlib.checks):
             vars(module)["check"] = notebook.check
         vars(flashlib)["start"] = lambda *_, **__: None  # it might install things
-        notebook.run(cells)
-        for name in job["assigned"]:
-            notebook.report(name)
-        note(remarks=remarks)
+        note("step", "reading")
+        saved = [SavedCell(*cell) for cell in job["cells"]]
+        notebook.run(learners_work(saved, lambda text: note("remark", text)))
+        note("finished", True)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flashlib.checks.catalogue import exercises
-from flashlib.course.grade.attempts import NOT_ATTEMPTED, PASSED
-from flashlib.course.grade.supervisor import MarkSheet
+from flashlib.course.grade.marks import NOT_ATTEMPTED, PASSED, MarkSheet
 from flashlib.host.writing import write_whole
 
 NAME_COLUMN, COUNT_COLUMN = "file", "passed"

@@ -1,18 +1,26 @@
-"""Reads the cells of a notebook or a script, however it was saved. Nothing is written to it."""
+"""Reads a notebook, a script or a zip, however it was saved. Nothing is written to it."""
 
+import contextlib
 import importlib.util
 import json
 import re
+import tempfile
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-LARGEST_BYTES = 50_000_000
+from flashlib.checks.catalogue import exercises
+from flashlib.course import upgrade
+
+LARGEST_BYTES, LARGEST_UNPACKED_BYTES = 50_000_000, 2_000_000_000
+LESSON_TITLE = re.compile(r"# \d\d\. ")
 # How VS Code, Jupytext and nbconvert start a cell in a script.
 _NEW_CELL = re.compile(r"^(?=# ?%%(?:\s|$)|# In\[)", re.M)
 
 
-class NotANotebook(ValueError):
-    """The file is no notebook that we can mark."""
+class Unreadable(ValueError):
+    """The file cannot be marked, for the reason given."""
 
 
 class SavedCell(NamedTuple):
@@ -25,23 +33,69 @@ def read_cells(path: Path) -> list[SavedCell]:
     """Stored outputs play no part."""
     try:
         if (size := path.stat().st_size) > LARGEST_BYTES:
-            raise NotANotebook(
+            raise Unreadable(
                 f"the file is {size / 1e6:.0f} MB, over the limit of 50; clear its outputs"
             )
         content = path.read_bytes()
     except OSError as error:
-        raise NotANotebook(f"the file cannot be read ({error.strerror})") from error
+        raise Unreadable(f"the file cannot be read ({error.strerror})") from error
     is_renamed_notebook = content.lstrip().startswith(b"{")
     if path.suffix.lower() == ".py" and not is_renamed_notebook:
         return _script_cells(content)
     return _notebook_cells(content)
 
 
+@contextlib.contextmanager
+def unpacked(archive: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="flashlib-") as folder:
+        try:
+            with zipfile.ZipFile(archive) as bundle:
+                if sum(member.file_size for member in bundle.infolist()) > LARGEST_UNPACKED_BYTES:
+                    raise ValueError("it holds over 2 GB")
+                for member in bundle.infolist():  # `extract` keeps even ../a within the folder
+                    member.filename = member.filename.replace("\\", "/")
+                    bundle.extract(member, folder)
+        except Exception as error:  # each kind of compression has errors of its own
+            cure = "get it again, or unpack it yourself"
+            raise Unreadable(f"the zip cannot be opened ({error}); {cure}") from error
+        yield Path(folder)
+
+
+def why_left_out(path: Path, wants_solutions: bool) -> str | None:
+    """Of something that was found in a folder."""
+    if path.is_dir():
+        if path.is_symlink():
+            return "it is a link to a folder; pass it as a PATH"
+        return "it is a Python environment" if any(path.glob("pyvenv.cfg")) else None
+    if (suffix := path.suffix.lower()) not in (".ipynb", ".py", ".zip"):
+        return "it is no .ipynb, .py or .zip file; if it is a notebook, pass it as a PATH"
+    if upgrade.is_untouched_side_copy(path):
+        return "`flashlib lab` put it beside the learner's own, and they have not changed it"
+    try:
+        cells = [] if suffix == ".zip" else read_cells(path)
+    except Unreadable:
+        return None  # its row will give the reason
+    words = {word for cell in cells if cell.is_code for word in re.findall(r"\w+", cell.source)}
+    if suffix == ".py" and words.isdisjoint(exercises()):  # it may be a teacher's own script
+        return "it names no exercise, so it was not run"
+    if any(_is_of_a_solution(cell, path.parent.name) for cell in cells) and not wants_solutions:
+        return "it is one of the course's own solutions; to mark it anyway, pass it as a PATH"
+    is_lesson = path.parent.name == "notebooks" and any(LESSON_TITLE.match(c.source) for c in cells)
+    return "it is a lesson" if is_lesson and "check" not in words else None
+
+
+def _is_of_a_solution(cell: SavedCell, folder: str) -> bool:
+    """An editor may drop the tags, and the first release's solutions have the exercises' titles."""
+    is_explanation = folder == "solutions" and cell.source.startswith("**Why.**")
+    is_title = not cell.is_code and re.match(r"# Solutions \d\d: ", cell.source)
+    return "explanation" in cell.tags or is_explanation or bool(is_title)
+
+
 def _script_cells(content: bytes) -> list[SavedCell]:
     try:
         text = importlib.util.decode_source(content)
     except (SyntaxError, UnicodeDecodeError) as error:
-        raise NotANotebook(f"Python cannot read the file ({error}); save it as UTF-8") from error
+        raise Unreadable(f"Python cannot read the file ({error}); save it as UTF-8") from error
     return [SavedCell(True, source, []) for source in _NEW_CELL.split(text) if source]
 
 
@@ -49,7 +103,7 @@ def _notebook_cells(content: bytes) -> list[SavedCell]:
     try:
         notebook = json.loads(content)  # from bytes, json finds the encoding and any BOM
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise NotANotebook(f"the file is truncated, or is not a notebook ({error})") from error
+        raise Unreadable(f"the file is truncated, or is not a notebook ({error})") from error
     is_code = {"code": True, "markdown": False, "raw": False}
     try:
         return [
@@ -62,4 +116,4 @@ def _notebook_cells(content: bytes) -> list[SavedCell]:
         ]
     except (KeyError, TypeError, AttributeError) as error:
         cure = "save it again from Jupyter"
-        raise NotANotebook(f"the file has no list of cells, or a damaged one; {cure}") from error
+        raise Unreadable(f"the file has no list of cells, or a damaged one; {cure}") from error

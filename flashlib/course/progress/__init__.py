@@ -1,1 +1,0 @@
-"""Runs a learner's exercises, and finds which are left."""
