@@ -132,6 +132,23 @@ def test_grade_gives_solutions_every_mark_and_exercises_none(commit, folder, env
 
 
 @pytest.mark.parametrize("commit", RELEASES)
+def test_grade_finds_only_the_learners_work_in_a_copy_and_a_handout(commit, environment, tmp_path):
+    release, handed_in = unpack(commit, tmp_path), tmp_path / "class"
+    export = [sys.executable, "-m", "flashlib", "export", handed_in / "bob", "--workshop", "01-07"]
+    subprocess.run(export, cwd=release, check=True)
+    for folder in ("notebooks", "solutions"):
+        shutil.copytree(release / folder, handed_in / "alice" / folder)
+    (handed_in / "alice/exercises").mkdir()
+    shutil.copy(release / "exercises/01_naive_attention.ipynb", handed_in / "alice/exercises")
+    table = tmp_path / "marks.csv"
+    environment.run(environment.python, "-m", "flashlib", "grade", handed_in, "--csv", table)
+    with table.open(encoding="utf-8-sig", newline="") as file:
+        rows = {row.pop("file"): {*row.values()} for row in csv.DictReader(file)}
+    names = ["alice/exercises/01_naive_attention.ipynb", "bob/workshop_01-07.ipynb"]
+    assert rows == {name: {"not attempted", "0"} for name in names}
+
+
+@pytest.mark.parametrize("commit", RELEASES)
 def test_the_python_examples_run(commit, environment, tmp_path):
     examples = {name: blocks(page, "python") for name, page in user_pages(commit).items()}
     assert examples["README.md"]

@@ -87,12 +87,14 @@ def test_memory_is_limited(tmp_path):
 
 
 def test_a_heavy_experiment_is_not_charged_to_the_checks_after_it(tmp_path, capsys):
-    experiment = """
-x = jnp.ones((1024, 1024))
-print(jax.jit(lambda x: lax.fori_loop(0, 10**7, lambda _, y: jnp.tanh(y @ x), x))(x).shape)"""
-    cells = [experiment, SOURCE["add_tile"], check("add_tile")]
+    experiments = """\
+heavy = jax.jit(lambda x: lax.fori_loop(0, 10**7, lambda _, y: jnp.tanh(y @ y), x))
+everywhere = jax.NamedSharding(jax.make_mesh([8], ["chips"]), jax.P())
+print(heavy(jnp.ones((512, 512))).shape)
+print(heavy(jnp.ones((512, 512), device=everywhere)).shape)"""
+    cells = [experiments, SOURCE["add_tile"], check("add_tile")]
     assert grade_cells(tmp_path, *cells, options=["--timeout", "3"]) == {"add_tile": "passed"}
-    assert "code cell 1, line 2 was skipped" in capsys.readouterr().out
+    assert re.findall(r"line (\d) was skipped", capsys.readouterr().out) == ["3", "4"]
 
 
 def test_our_own_failure_to_start_is_nobodys_mark(tmp_path, monkeypatch, capsys):

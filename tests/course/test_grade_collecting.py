@@ -61,10 +61,9 @@ def test_of_a_whole_copy_of_the_course_only_the_exercises_are_marked(save, tmp_p
 def test_our_solution_is_known_under_any_name_and_a_students_own_is_not_taken_for_it(tmp_path):
     ours = (ROOT / "solutions" / EXERCISES[0]).read_text(encoding="utf-8")
     theirs = (ROOT / "exercises" / EXERCISES[0]).read_bytes()
-    files = {"alice.ipynb": saved_again(ours), "bob.ipynb": ours.replace("# Solutions", "# Bob")}
-    write(tmp_path, files | {f"carol/solutions/{EXERCISES[0]}": theirs})
-    alice, bob, carol = rows(tmp_path).values()
-    assert "own solutions" in alice and "own solutions" in bob and not carol
+    write(tmp_path, {"alice.ipynb": saved_again(ours), f"bob/solutions/{EXERCISES[0]}": theirs})
+    alice, bob = rows(tmp_path).values()
+    assert "own solutions" in alice and not bob
 
 
 @pytest.mark.parametrize("wrapper", ["", "Week 1/"])

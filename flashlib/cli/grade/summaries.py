@@ -38,7 +38,8 @@ def of_the_class(sheets: Mapping[str, MarkSheet]) -> str:
             for mistake, words in _in_words(mark).items():
                 files[mistake].add(name)
                 places[mistake].setdefault(exercise, words)
-    files.pop("unnamed", None)  # which is many different mistakes
+    for mixture in ("unnamed", "raises"):  # each is many different mistakes
+        files.pop(mixture, None)
     if not files:
         return "Commonest mistakes: the checks named none."
     lines = ["Commonest mistakes:"]

@@ -16,6 +16,7 @@ _LITTER = re.compile(
     r"\._.*|\.ipynb_checkpoints|\.virtual_documents|\.git\w*|__pycache__|__MACOSX"
     r"|\.DS_Store|Thumbs\.db|desktop\.ini|\..*\.flashlib-receipt|\.flashlib-(\w+\.part|receipt\.json)"
 )
+_OF_A_LESSON = re.compile(r"\d\d_[a-z_]+\.")  # several files with such names are one student's
 _NO_STUDENT = re.compile(r"\.csv$|\.new(-\d+)?\.ipynb$")  # a table of marks, or a side copy
 
 
@@ -86,10 +87,7 @@ def _search(folder: Path, shown: Path, is_class: bool, is_named: bool = True) ->
         else:
             items = [_read(path, name)]
         found += items
-        # Several notebooks under the course's own names are one student's.
-        students += any(item.is_work for item in items) and not re.match(
-            r"\d\d_[a-z_]+\.", path.name
-        )
+        students += any(item.is_work for item in items) and not _OF_A_LESSON.match(path.name)
     if not any(item.is_work for item in found):
         held = "".join(f" ({item.path.name}: {item.why_not})" for item in found[:1])
         return [HandedIn(shown, why_not=f"it holds nothing to mark{held}")]

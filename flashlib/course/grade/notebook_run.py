@@ -25,10 +25,11 @@ class NotebookRun:
         assigned: Sequence[str],
         stopped: Mapping[str, str],  # by step, why an earlier process was stopped there
         note: Callable[[str, object], None],
+        settle: Callable[[], None],
     ) -> None:
-        self.shell, self.stopped, self.note = shell, stopped, note
+        self.shell, self.stopped, self.note, self.settle = shell, stopped, note, settle
         self.marks = dict.fromkeys(assigned, NOT_ATTEMPTED)
-        self.examined: dict[str, Any] = {}  # the latest version of each answer that was
+        self.examined: dict[str, Any] = {}  # of each answer, the last version that we tried
         self.checked: set[str] = set()  # the answers that the notebook itself has checked
         self.examinations: collections.Counter[str] = collections.Counter()
         self.place, self.is_cell_explained = "", False
@@ -65,16 +66,14 @@ class NotebookRun:
         else:
             self.note("step", self.place)
             try:
-                exec(
-                    self.shell.compile(ast.Module([node], []), f"<{statement.cell}>", "exec"),
-                    namespace,
-                )
+                module = ast.Module([node], [])
+                exec(self.shell.compile(module, f"<{statement.cell}>", "exec"), namespace)
             except BaseException as error:  # even sys.exit() costs only its own line
                 trouble = f"raises {error!r}"
                 if not self.is_cell_explained:
                     self.note("error", f"{statement.cell} {trouble}")
                 self.is_cell_explained = True
-            jax.config.update("jax_platform_name", "cpu")  # whatever the notebook asked for
+            self.settle()
         for name in statement.binds & self.marks.keys():
             if trouble and not self.marks[name].is_attempt:
                 self.record(name, Mark(f"failed: {statement.cell} {trouble}"))

@@ -5,17 +5,15 @@ import os
 import sys
 from pathlib import Path
 
-import jax
-
 import flashlib.checks
 from flashlib.checks.catalogue import lessons
 from flashlib.course.grade import watchdog
+from flashlib.course.grade.cpu import start_jax
 from flashlib.course.grade.lesson_code import learners_work
 from flashlib.course.grade.magics import start_shell
 from flashlib.course.grade.notebook_run import NotebookRun
 from flashlib.course.grade.submission import SavedCell
 from flashlib.course.grade.throwaway import move_into
-from flashlib.host.starting import SIMULATED_CHIPS
 
 # What the exercises' first cells import, so that a deleted or moved one costs nothing.
 LIBRARIES = """
@@ -30,10 +28,7 @@ from jax.experimental.pallas import tpu as pltpu
 def run_job(folder: Path) -> None:
     job = json.loads((folder / "job.json").read_bytes())
     move_into(folder)
-    jax.config.update("jax_num_cpu_devices", SIMULATED_CHIPS)
-    # Or a heavy statement would return at once, and its time be charged to the checks after it.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-    jax.devices()  # once JAX has started, no notebook can choose it another platform
+    settle = start_jax()
     shell = start_shell(folder)
     shell.ex("\n".join([LIBRARIES, *(line for lesson in lessons() for line in lesson.imports)]))
     os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # only a failure to start is worth keeping
@@ -42,7 +37,7 @@ def run_job(folder: Path) -> None:
         def note(kind: str, value: object) -> None:
             print(json.dumps([kind, value]), file=log, flush=True)
 
-        notebook = NotebookRun(shell, job["assigned"], job["stopped"], note)
+        notebook = NotebookRun(shell, job["assigned"], job["stopped"], note, settle)
         for module in (flashlib, flashlib.checks):
             vars(module)["check"] = notebook.check
         vars(flashlib)["start"] = lambda *_, **__: None  # it might install things

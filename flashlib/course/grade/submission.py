@@ -78,17 +78,17 @@ def why_left_out(path: Path, wants_solutions: bool) -> str | None:
     words = {word for cell in cells if cell.is_code for word in re.findall(r"\w+", cell.source)}
     if suffix == ".py" and words.isdisjoint(exercises()):  # it may be a teacher's own script
         return "it names no exercise, so it was not run"
-    if any(_is_of_a_solution(cell, path.parent.name) for cell in cells) and not wants_solutions:
+    prose = [cell.source for cell in cells if not cell.is_code]
+    if _is_a_solution(prose, path.parent.name) and not wants_solutions:
         return "it is one of the course's own solutions; to mark it anyway, pass it as a PATH"
-    is_lesson = path.parent.name == "notebooks" and any(LESSON_TITLE.match(c.source) for c in cells)
+    is_lesson = path.parent.name == "notebooks" and any(map(LESSON_TITLE.match, prose))
     return "it is a lesson" if is_lesson and "check" not in words else None
 
 
-def _is_of_a_solution(cell: SavedCell, folder: str) -> bool:
-    """An editor may drop the tags, and the first release's solutions have the exercises' titles."""
-    is_explanation = folder == "solutions" and cell.source.startswith("**Why.**")
-    is_title = not cell.is_code and re.match(r"# Solutions \d\d: ", cell.source)
-    return "explanation" in cell.tags or is_explanation or bool(is_title)
+def _is_a_solution(prose: list[str], folder: str) -> bool:
+    """By its words, which outlast any editor. The first release's have the exercises' titles."""
+    is_titled = any(re.match(r"# Solutions \d\d: ", text) for text in prose)
+    return (is_titled or folder == "solutions") and any(t.startswith("**Why.**") for t in prose)
 
 
 def _script_cells(content: bytes) -> list[SavedCell]:

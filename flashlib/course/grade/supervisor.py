@@ -1,7 +1,6 @@
 """Keeps the runner under limits of time and memory, and starts it again past a step over them."""
 
 import collections
-import contextlib
 import dataclasses
 import json
 import subprocess
@@ -11,8 +10,6 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
-
-import psutil
 
 from flashlib.course.grade import watchdog
 from flashlib.course.grade.marks import NOT_ATTEMPTED, Mark, MarkSheet
@@ -102,9 +99,7 @@ def _watch(process: subprocess.Popen[bytes], log: Path, limits: StepLimits) -> s
         if time.monotonic() > deadline:
             seconds = limits.seconds if logged else START_SECONDS
             return f"ran past the time limit of {seconds:g} s; is there an endless loop?"
-        with contextlib.suppress(psutil.Error):
-            used = sum(member.memory_info().rss for member in watchdog.family(process.pid))
-            if used > limits.memory_mb * 1e6:
-                return f"went over the memory limit of {limits.memory_mb:,} MB"
+        if watchdog.memory_of_family(process.pid) > limits.memory_mb * 1e6:
+            return f"went over the memory limit of {limits.memory_mb:,} MB"
         time.sleep(POLL_SECONDS)
     return f"ended the process, with status {process.returncode}"

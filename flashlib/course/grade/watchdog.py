@@ -31,6 +31,14 @@ def family(pid: int) -> list[psutil.Process]:
         return []
 
 
+def memory_of_family(pid: int) -> int:
+    total = 0
+    for member in family(pid):
+        with contextlib.suppress(psutil.Error):
+            total += member.memory_info().rss
+    return total
+
+
 def kill_family(pid: int) -> None:
     for member in family(pid):
         if member.pid != os.getpid():
