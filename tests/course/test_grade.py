@@ -63,6 +63,7 @@ def test_each_trouble_costs_only_its_own_exercise(tmp_path):
         f"1 / 0\n{SOURCE['longest_sequence']}",
         "def add_tile(m, total, s:\n    pass",
         "raise SystemExit",
+        "if True:\n    x = 1\n\0",
         "def largest_chunk(length, heads, memory):\n    while True: pass",
         "def visible_tiles(length, block_q, block_k):\n    import os; os._exit(3)",
         SOURCE["spill_length"],

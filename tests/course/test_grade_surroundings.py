@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.course.grading import ROOT, SOURCE, check, notebook, read_table, write
+from tests.course.grading import ROOT, SOURCE, notebook, read_table, write
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the stand-ins are shell scripts")
 WHEEL = {
@@ -40,7 +40,9 @@ is_written = True"""
 ASKS_FOR_A_TPU = """
 os.environ["JAX_PLATFORMS"] = "tpu"
 jax.config.update("jax_platforms", "tpu")
-jax.config.update("jax_platform_name", "tpu")"""
+jax.config.update("jax_platform_name", "tpu")
+jax.clear_caches()
+has_computed = float(jnp.ones(3).sum())"""
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +65,7 @@ def teacher(tmp_path_factory):
         ASKS_FOR_A_TPU,
         f"if is_installed:\n    exec({SOURCE['spill_length']!r})",
         f"if is_written:\n    exec({SOURCE['step_bytes']!r})",
-        f"{SOURCE['add_tile']}\n{check('add_tile')}",
+        f"if has_computed:\n    exec({SOURCE['add_tile']!r})",
     ]
     write(folder, {"a.ipynb": notebook(*cells), "home/notes.txt": "the teacher's"})
     settings = dict.fromkeys(["HOME", "USERPROFILE", "XDG_CONFIG_HOME"], str(home))

@@ -30,7 +30,7 @@ def parse_cell(source: str, cell: str) -> list[Statement]:
         python = TransformerManager().transform_cell(_CODE_BENEATH.sub("", source))
         linecache.cache[f"<{cell}>"] = (len(python), None, python.splitlines(True), cell)
         return [_statement(cell, node) for node in ast.parse(python, cell).body]
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+    except Exception as error:  # a NUL, or very deep brackets, raises other errors
         (node,) = ast.parse(f"raise SyntaxError({str(error)!r})").body
         return [Statement(cell, node, set(re.findall(r"^def (\w+)", source, re.M)), set(), set())]
 
