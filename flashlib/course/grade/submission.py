@@ -79,16 +79,17 @@ def why_left_out(path: Path, wants_solutions: bool) -> str | None:
     if suffix == ".py" and words.isdisjoint(exercises()):  # it may be a teacher's own script
         return "it names no exercise, so it was not run"
     prose = [cell.source for cell in cells if not cell.is_code]
-    if _is_a_solution(prose, path.parent.name) and not wants_solutions:
+    if _is_a_solution(prose, path) and not wants_solutions:
         return "it is one of the course's own solutions; to mark it anyway, pass it as a PATH"
     is_lesson = path.parent.name == "notebooks" and any(map(LESSON_TITLE.match, prose))
     return "it is a lesson" if is_lesson and "check" not in words else None
 
 
-def _is_a_solution(prose: list[str], folder: str) -> bool:
+def _is_a_solution(prose: list[str], path: Path) -> bool:
     """By its words, which outlast any editor. The first release's have the exercises' titles."""
     is_titled = any(re.match(r"# Solutions \d\d: ", text) for text in prose)
-    return (is_titled or folder == "solutions") and any(t.startswith("**Why.**") for t in prose)
+    is_named = path.parent.name == "solutions" or re.match(r"workshop_.*_solutions", path.name)
+    return bool(is_titled or is_named) and any(t.startswith("**Why.**") for t in prose)
 
 
 def _script_cells(content: bytes) -> list[SavedCell]:
