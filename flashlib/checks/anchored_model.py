@@ -15,12 +15,9 @@ MISTAKES: list[Mistake] = [
     ("no_scale", {"capped": lambda s, cap, scale: cap * np.tanh(s / cap)}),
     ("scale_repeated", {"capped": lambda s, cap, scale: cap * np.tanh(s * scale**2 / cap)}),
     ("cap_before_scale", {"capped": lambda s, cap, scale: cap * np.tanh(s / cap) * scale}),
-    ("cap_half_applied", {"capped": lambda s, cap, scale: cap * np.tanh(s * scale)}),
-    ("cap_half_applied", {"capped": lambda s, cap, scale: np.tanh(s * scale / cap)}),
     *skipping(
         [
-            *(("window_off_by_one", {"widths": lambda w, n=n: w + n}) for n in (1, -1)),
-            ("window_of_another", {"widths": lambda w: w[:1]}),
+            *(("window_off_by_one", {"wider": n}) for n in (1, -1)),
             *(("anchors_off_by_one", {"anchored": lambda a, n=n: a + n}) for n in (1, -1)),
             ("anchors_unseen", {"anchored": lambda a: 0}),
             ("anchors_seen_early", {"is_early": True}),
@@ -40,7 +37,7 @@ def anchored(
     cap: float,
     block: int,
     capped: Function = lambda s, cap, scale: cap * np.tanh(s * scale / cap),
-    widths: Function = lambda windows: windows,
+    wider: int = 0,
     anchored: Function = lambda anchors: anchors,
     is_early: bool = False,
     diagonal: int = 0,
@@ -48,7 +45,7 @@ def anchored(
     skips: bool = False,  # the tiles that the right mask hides
 ) -> Values:
     i, j = np.ogrid[: q.shape[1], : k.shape[1]]
-    is_anchor, is_near = j < anchored(anchors), i - j < widths(windows)[:, None, None]
+    is_anchor, is_near = j < anchored(anchors), i - j < windows[:, None, None] + wider
     seen = ((j <= i + diagonal) & (is_anchor | is_near)) | (is_early & is_anchor)
     s = capped(q @ k.mT, cap, q.shape[2] ** -0.5)
     if caps_hidden:

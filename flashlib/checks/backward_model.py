@@ -23,16 +23,12 @@ class BackwardVariant(Variant):
     with_p: bool = True
     dq_scale: int = 1  # the power of the scale that each gradient gets
     dk_scale: int = 1
-    dv_scale: int = 0
     keep_dq: int = 1  # 0 overwrites
     keep_dk: int = 1
     keep_dv: int = 1
     transposed: str = "kv"  # the gradients whose tile is transposed
     q_range: tuple[int, int | None] = (0, None)  # of the tiles that are visited
     k_range: tuple[int, int | None] = (0, None)
-    crossed: bool = False  # dQ takes Q, and dK takes K
-    dv_from: str = "p"
-    dp_from: str = "d_out"
 
 
 def model_backward(
@@ -57,13 +53,11 @@ def model_backward(
         if not seen.any() and r.hidden_score < 0:
             continue
         p = _weights(r.weights, np.where(seen, s, r.hidden_score), lse[i])
-        dp = (d_out if r.dp_from == "d_out" else out)[i] @ v[j].T
+        dp = d_out[i] @ v[j].T
         ds = (p if r.with_p else 1) * (dp - _delta(r.delta, p, dp, out[i], d_out[i]))
-        for_dq, for_dk = (q[i], k[j]) if r.crossed else (k[j], q[i])
-        for_dv = p if r.dv_from == "p" else ds
-        dq[i] = r.keep_dq * dq[i] + ds @ for_dq * scale**r.dq_scale
-        dk[j] = r.keep_dk * dk[j] + _transposed(ds, "k", r) @ for_dk * scale**r.dk_scale
-        dv[j] = r.keep_dv * dv[j] + _transposed(for_dv, "v", r) @ d_out[i] * scale**r.dv_scale
+        dq[i] = r.keep_dq * dq[i] + ds @ k[j] * scale**r.dq_scale
+        dk[j] = r.keep_dk * dk[j] + _transposed(ds, "k", r) @ q[i] * scale**r.dk_scale
+        dv[j] = r.keep_dv * dv[j] + _transposed(p, "v", r) @ d_out[i]
     return dq, dk, dv
 
 
@@ -76,13 +70,9 @@ def _seen(queries: int, keys: int, causal: bool) -> Visible:
 
 
 def _weights(how: str, s: Values, lse: Values) -> Values:
-    if how == "divided":
-        return np.exp(s) / lse[:, None]
     if how == "per tile":
         return np.exp(s - np.logaddexp.reduce(s, axis=1, keepdims=True))
-    return np.exp(
-        s - {"right": lse[:, None], "along keys": lse[None], "bare": 0, "added": -lse[:, None]}[how]
-    )
+    return np.exp(s - {"right": lse[:, None], "along keys": lse[None], "bare": 0}[how])
 
 
 def _delta(how: str, p: Values, dp: Values, out: Values, d_out: Values) -> Any:
@@ -114,9 +104,7 @@ WEIGHTS: list[Mistake] = [
     ("backward_softmax_per_tile", {"weights": "per tile"}),
     ("wrong_scale", {"scale": "1/d"}),
     ("lse_unused", {"weights": "bare"}),
-    *(("lse_misused", {"weights": how}) for how in ("divided", "added")),
     ("lse_axis", {"weights": "along keys"}),
-    ("dv_scaled", {"dv_scale": 1}),
     ("transpose_missing", {"transposed": ""}),
     *(("end_tile_dropped", {"q_range": tiles}) for tiles in ((0, -1), (1, None))),
 ]
@@ -134,9 +122,6 @@ BACKWARD: list[Mistake] = [
     ("backward_softmax_per_tile", {"weights": "per tile", "delta": "per tile"}),
     *(("delta_wrong", {"delta": how}) for how in ("mean", "all rows", "d_out alone")),
     ("delta_axis", {"delta": "along keys"}),
-    ("wrong_operand", {"crossed": True}),
-    ("wrong_operand", {"dv_from": "ds"}),
-    ("wrong_operand", {"dp_from": "out"}),
     ("ds_without_p", {"with_p": False}),
     *(("transpose_missing", {"transposed": which}) for which in "kv"),
     *(("end_tile_dropped", {"k_range": tiles}) for tiles in ((0, -1), (1, None))),

@@ -80,7 +80,7 @@ def explain(error: Exception, otherwise: str = "raises") -> Diagnosis:
     own = [(frame, n) for frame, n in frames if is_learners(frame.f_code.co_filename)]
     code = linecache.getline(own[0][0].f_code.co_filename, own[0][1]).strip() if own else ""
     known = (name for name, pattern in _PATTERNS.items() if re.search(pattern, f"{text}\n{code}"))
-    found = next(filter(None, (_misused(frame) for frame, _ in frames)), None)
+    found = next(filter(None, (_misused(frame) for frame, _ in frames[::-1])), None)
     found = found or Diagnosis(next(known, otherwise))
     place = [_place(*own[0], code)] if own else []
     found.more = "\n".join([*place, textwrap.shorten(text, 400, placeholder=" ...")])

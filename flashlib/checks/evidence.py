@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from flashlib.checks.answer import Answer
-from flashlib.checks.cases import is_wrong
+from flashlib.checks.cases import ROUGH, is_wrong
 from flashlib.checks.rubric import Outcome, Rubric, comparable
 from flashlib.checks.verdict import Diagnosis, TileMap
 
@@ -24,10 +24,11 @@ def smallest(answer: Answer, rubric: Rubric, failure: Outcome) -> Outcome:
 
 def shown(found: Diagnosis, failure: Outcome, names: Sequence[str]) -> Diagnosis:
     """The diagnosis with this input, its first wrong numbers, and the rows that are right."""
-    found.failing_input = failure.case
+    found.failing_input, tolerance = failure.case, failure.case.tolerance
+    nearly = f", to within {tolerance:.0%}," if tolerance >= ROUGH else ""
     for name, got, expected in zip(names, failure.got, failure.expected, strict=True):
-        if not (wrong := is_wrong(got, expected, failure.case.tolerance)).any():
-            found.findings.append(f"All of {name} is right.")
+        if not (wrong := is_wrong(got, expected, tolerance)).any():
+            found.findings.append(f"All of {name} is right{nearly.rstrip(',')}.")
             continue
         where = tuple(map(int, np.argwhere(wrong)[0]))
         subject = f"At {list(where)}, {name}" if where else f"Then {name}"
@@ -35,7 +36,7 @@ def shown(found: Diagnosis, failure: Outcome, names: Sequence[str]) -> Diagnosis
         if where:
             right = np.flatnonzero(~wrong.reshape(len(wrong), -1).any(axis=1))
             part = ("entry", "entries") if got.ndim == 1 else ("row", "rows")
-            words += f" It is right in {listed(right, *part)}." if got.ndim < 3 else ""
+            words += f" It is right{nearly} in {listed(right, *part)}." if got.ndim < 3 else ""
         found.findings.append(words)
     return found
 
@@ -45,7 +46,7 @@ def maps(failure: Outcome, names: Sequence[str]) -> list[TileMap]:
     return [
         tile_map(name, is_wrong(got, expected, case.tolerance), case.block)
         for name, got, expected in results
-        if got.ndim
+        if got.ndim > 1
     ]
 
 
@@ -65,4 +66,5 @@ def listed(numbers: Iterable[int], one: str = "key", many: str = "keys") -> str:
         return f"{one} {values[0]}" if len(values) else f"no {one}"
     runs = np.split(values, np.flatnonzero(np.diff(values) != 1) + 1)
     words = [f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
-    return f"{many} " + " and ".join(words[:MOST_RUNS] + ["more"] * (len(words) > MOST_RUNS))
+    *first, last = words if len(words) <= MOST_RUNS + 1 else [*words[:MOST_RUNS], "more"]
+    return f"{many} {', '.join(first)} and {last}" if first else f"{many} {last}"

@@ -59,13 +59,14 @@ class FakeDevice:
         repeats, calls = len(self.durations), len(self.taken)
         times = self.taken[before.count("c") :][-repeats:]
         # A warm-up may read the clock too, so with no call before the clock, look for a spare one.
+        cold = "warm_up_not_awaited" if "c" in before else "no_warm_up"
         is_cold = "w" not in before if "c" in before else calls <= repeats
         for summary, of in SUMMARIES.items():
             if times and math.isclose(reported, of(times)):
-                return Diagnosis(*["no_warm_up"] if is_cold else [], "not_median", summary=summary)
+                return Diagnosis(*[cold] if is_cold else [], "not_median", summary=summary)
         drops_the_first = len(times) > 1 and math.isclose(reported, statistics.median(times[1:]))
         if is_cold and not drops_the_first:
-            return Diagnosis("no_warm_up")
+            return Diagnosis(cold)
         if calls <= repeats:
             return Diagnosis("timings_miscounted", calls=calls)
         if not f"t{timed}".endswith("tcwt" * repeats):

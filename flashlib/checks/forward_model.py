@@ -4,6 +4,7 @@ With no mistake, it gives the reference's values.
 """
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ class Variant:
     hidden_score: float = -np.inf
     mask_weights: bool = False
     skips: bool = False  # the tiles that the right mask hides, whatever its own mask says
+    visits: Function | None = None  # of (i, j, query tiles, window / block): how many times
     keep_sum: float | None = None  # a factor in place of the right one
     keep_out: float | None = None
     keeps_tile: bool = False
@@ -100,6 +102,11 @@ def model_forward(
             right = Variant(causal=True, at_the_end=r.at_the_end)
             needed = visible(right, rows, np.arange(len(k)), block, window, len(k) - len(q))
             s[:, ~needed.reshape(len(rows), -1, block).any(axis=(0, 2)).repeat(block)] = -np.inf
+        if r.visits:
+            tiles = np.arange(len(k)) // block
+            s += np.log(
+                1.0 * r.visits(start // block, tiles, len(q) // block, (window or 0) / block)
+            )
         if r.whole_row or r.mask_weights:
             out.append(_weights(r, s, seen) @ values)
         elif r.per_tile:
@@ -152,7 +159,7 @@ def _softmax(s: Values, axis: int | None = -1) -> Values:
 def _weights(r: Variant, s: Values, seen: Bool[np.ndarray, "q k"]) -> Values:
     if r.whole_row in ("columns", "all"):
         return _softmax(s, 0 if r.whole_row == "columns" else None)
-    return {"scores": s, "exp": np.exp(s)}.get(r.whole_row, _softmax(s) * seen)
+    return np.exp(s) if r.whole_row == "exp" else _softmax(s) * seen
 
 
 def _sweep(
@@ -185,7 +192,6 @@ SOFTMAX: list[Mistake] = [
     *(("wrong_scale", {"scale": name}) for name in ("1/d", "√d", "1/√queries", "1/√keys")),
     *(("base_two", {"scale": name}) for name in ("ln 2", "log₂e")),
     *(("softmax_axis", {"whole_row": name}) for name in ("columns", "all")),
-    ("no_softmax", {"whole_row": "scores"}),
     ("no_division", {"whole_row": "exp"}),
     ("no_division", {"divide": "never"}),
 ]
@@ -213,7 +219,7 @@ ONLINE: list[Mistake] = [
     ("state_carried_over", {"carried_over": True}),
     *CHUNKS,
     *(("start_in_tiles", {f"{x}_at": "tile number" for x in arrays}) for arrays in ("kv", "qkv")),
-    ("keys_follow_queries", {"k_at": "query"}),
+    ("keys_end_with_queries", {"visits": lambda i, j, rows, _: j < rows}),
     ("values_follow_queries", {"v_at": "query"}),
 ]
 MASKED: list[Mistake] = [("mask_not_wanted", {"causal": True})]
@@ -230,6 +236,15 @@ CAUSAL: list[Mistake] = [
 WINDOW: list[Mistake] = [
     *(("window_off_by_one", {"wider": n}) for n in (1, -1)),
     ("no_window", {"has_window": False}),
+]
+SHORT_REACH: list[Mistake] = [
+    ("oldest_tile_missed", {"visits": lambda i, j, _, reach: j >= i - math.floor(reach)}),
+]
+CLAMPED: list[Mistake] = [
+    (
+        "first_tile_again",
+        {"visits": lambda i, j, _, reach: 1 + (j == 0) * max(math.ceil(reach) - i, 0)},
+    ),
 ]
 BEFORE_START: list[Mistake] = [
     ("tile_below_zero", {"before_start": what}) for what in ("last tiles", "first tile", "zeros")

@@ -1,7 +1,7 @@
 """Follows a Pallas call through its grid: the blocks that it visits, reads, sets and writes."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -153,9 +153,13 @@ def _missed_block(body: Body, call: Call, model: Function, failure: Outcome) -> 
             return Diagnosis("written_too_early", step=_step(kernel, late[0]), **details)
         if held:
             step = _step(kernel, held[0])
-            return Diagnosis("block_skipped", step=step, used=used or "none of it", **details)
-        return Diagnosis("block_not_fetched", used=sorted({blocks[n] for n in steps}), **details)
+            return Diagnosis("block_skipped", step=step, used=_in_words(used), **details)
+        return Diagnosis("block_not_fetched", used=_in_words(blocks[n] for n in steps), **details)
     return None
+
+
+def _in_words(blocks: Iterable[Block]) -> str:
+    return ", ".join(map(str, sorted(set(blocks)))) or "no block of it"
 
 
 def _only_way(body: Body, x: Value, end: Op | None = None) -> Value | None:

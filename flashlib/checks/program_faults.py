@@ -74,6 +74,7 @@ def causes(answer: Answer, model: Function, failed: Sequence[Outcome]) -> Iterat
         return
     if case.kind == "ordinary":
         found = [_dropped_update(trace), grid_faults.cause(trace.program, model, failed[0])]
+        found += [_sum_from_minus_inf(trace)] if np.isnan(failed[0].got[0]).any() else []
     else:
         found = [find(trace) for kind, find in _BY_TRAP.items() if kind in kinds]
     yield from filter(None, found)
@@ -93,6 +94,14 @@ def _dropped_update(trace: Trace) -> Diagnosis | None:
     updates = (e for e in equations(trace.program) if e.primitive.name in UPDATES)
     dropped = set(map(provenance.line_that_made, updates)) - used
     return next((Diagnosis("result_dropped", line=line) for line in dropped if line), None)
+
+
+def _sum_from_minus_inf(trace: Trace) -> Diagnosis | None:
+    for op in trace.named("mul"):
+        starts = (trace.origin(x).constant for x in op.inputs)
+        if "exp" in map(trace.maker, op.inputs) and any(np.all(x == -np.inf) for x in starts):
+            return Diagnosis("sum_from_minus_inf")
+    return None
 
 
 def _no_max(trace: Trace) -> Diagnosis | None:

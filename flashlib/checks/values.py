@@ -45,7 +45,13 @@ def _check_form(answer: Answer, rubric: Rubric, case: Case) -> None:
         raise Diagnosis("wrong_order", wanted=", then ".join(names))
     for name, x, right in zip(names, got, expected, strict=True):
         if np.shape(x) != right.shape:
-            raise Diagnosis("wrong_shape", name=name, got=np.shape(x), wanted=right.shape)
+            is_right = matches(as_float64([np.ravel(x)]), [right.ravel()], case.tolerance)
+            raise Diagnosis(
+                "right_but_for_shape" if is_right else "wrong_shape",
+                name=name,
+                got=np.shape(x),
+                wanted=right.shape,
+            )
         if case.arrays[0].itemsize == 2 and x.dtype != case.arrays[0].dtype:
             raise Diagnosis("wrong_dtype", name=name, got=x.dtype, wanted=case.arrays[0].dtype)
 

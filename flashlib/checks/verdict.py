@@ -78,7 +78,7 @@ class Diagnosis(Exception):
             shown = shown.in_words(shown.names or arguments)
         lines += [f"The input: {shown}.", *self.findings] if shown else []
         if self.maps:
-            lines.append("The tiles, for an input that has several (✗ wrong, · right):")
+            lines.append("The tiles, for an input that has several (✗ wrong, · right or nearly):")
             lines += [tiles.in_words() for tiles in self.maps]
         if not causes:
             places = "; or at ".join(dict.fromkeys(x.look or look for x in clues.values()))

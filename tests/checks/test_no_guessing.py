@@ -49,6 +49,7 @@ SLIPS = [
     ("tiled_attention", SLICED_BY_QUERY, "values_follow_queries", "transpos"),
     ("tiled_attention", ("return (new_m,", "return (m,"), "last_tile_only?", "reset"),
     ("windowed_tiles", ("step(j, state)", "step(state, j)"), "step_arguments_swapped", "No cause"),
+    ("window_attention", ("(distance >= 0) & ", ""), "no_mask?", "computes"),
     ("chat_ranges", ("return start, stop", "return stop, start"), "wrong_order", r"\.at"),
     ("sparse_attention", ("[rows, keys, keys]", V_IN_ORDER), "block_not_fetched", "mask|k_ref"),
 ]

@@ -48,13 +48,6 @@ lesson = Lesson(
             "square root."
         ),
         "not_rounded_down": "The result is not rounded down to a whole number.",
-        "divided_after_root": (
-            "It divides after taking the square root. The bytes, the batch and the heads all "
-            "multiply N², so divide the memory by them first."
-        ),
-        "heads_added": (
-            "The batch and the heads are added. Every sequence has all the heads, so multiply."
-        ),
         "power_of_two": (
             "It tries only powers of two. The longest sequence may be any whole number."
         ),
@@ -70,10 +63,8 @@ def check_longest_sequence(fn: Function) -> None:
         root: float = 0.5,
         rounding: Function = math.floor,
         spare: int = 0,
-        after_root: tuple[int, int] = (1, 1),  # the powers of the size and of the copies
     ) -> float:
-        divisor = size ** after_root[0] * counted(batch, heads) ** after_root[1]
-        return rounding(((memory - spare) / divisor) ** root)
+        return rounding(((memory - spare) / (size * counted(batch, heads))) ** root)
 
     mistakes: list[Mistake] = [
         *WRONG_SCORE_SIZES,
@@ -82,10 +73,8 @@ def check_longest_sequence(fn: Function) -> None:
         ("heads_forgotten", {"counted": lambda batch, heads: batch}),
         ("heads_forgotten", {"counted": lambda batch, heads: heads}),
         ("heads_forgotten", {"counted": lambda batch, heads: 1}),
-        ("heads_added", {"counted": lambda batch, heads: batch + heads}),
         ("not_squared", {"root": 1}),
         ("off_by_one_step", {"spare": 1}),
-        *(("divided_after_root", {"after_root": powers}) for powers in ((1, 2), (2, 2))),
         ("power_of_two", {"rounding": lambda n: 2 ** math.floor(math.log2(n))}),
     ]
     examples = [(400, 1, 1), (399, 1, 1), (2400, 2, 3), (16 * GiB, 1, 8), (31 * GiB, 3, 12)]
@@ -148,29 +137,19 @@ def check_naive_attention(fn: Function) -> None:
             "Q, K and V are taken from every third column. They are three runs of d columns, one "
             "after another."
         ),
-        "parts_out_of_order": (
-            "The thirds are taken in the wrong order. Q comes first, then K, then V."
-        ),
         "values_by_query": (
             "The output is V itself, so the weights play no part. In an einsum, V's token axis "
             "needs the letter of the weights' key axis."
         ),
-        "weights_turned": (
-            "The weights are summed over their query axis. In the einsum, V's token axis needs the "
-            "letter of the weights' second axis."
-        ),
     },
 )
 def check_attention_layer(fn: Function) -> None:
-    def model(
-        qkv: Values, split: str = "runs", order: str = "qkv", pairs: str = "nm,md", **keywords: Any
-    ) -> Values:
-        thirds = {
+    def model(qkv: Values, split: str = "runs", pairs: str = "nm,md", **keywords: Any) -> Values:
+        q, k, v = {
             "runs": np.split(qkv, 3, axis=1),
             "tokens": list(qkv.reshape(3, len(qkv), -1)),
             "every third": [qkv[:, n::3] for n in range(3)],
         }[split]
-        q, k, v = (thirds[order.index(name)] for name in "qkv")
         return np.einsum(f"{pairs}->nd", model_forward(q, k, np.eye(len(k)), **keywords), v)
 
     def fused(cases: list[Case]) -> list[Case]:
@@ -179,10 +158,8 @@ def check_attention_layer(fn: Function) -> None:
     mistakes: list[Mistake] = [
         ("split_on_tokens", {"split": "tokens"}),
         ("split_interleaved", {"split": "every third"}),
-        *(("parts_out_of_order", {"order": order}) for order in ("kqv", "qvk", "kvq")),
         ("values_summed", {"pairs": "nm,vd"}),
         ("values_by_query", {"pairs": "nm,nd"}),
-        ("weights_turned", {"pairs": "mn,md"}),
         *SOFTMAX,
     ]
     cases = fused([*head_cases(48, 48, 24), plain(10, 10, 8)])
@@ -209,10 +186,6 @@ def check_attention_layer(fn: Function) -> None:
         "window_ahead": (
             "The window reaches forward as well as back. A query sees no key after its own."
         ),
-        "aligned_at_the_end": (
-            "With more keys than queries, it takes the queries to be the last tokens. Query i is "
-            "at position i."
-        ),
     },
 )
 def check_window_attention(fn: Function) -> None:
@@ -226,7 +199,6 @@ def check_window_attention(fn: Function) -> None:
     mistakes: list[Mistake] = [
         *WINDOW,
         ("window_ahead", {"both_ways": True}),
-        ("aligned_at_the_end", {"at_the_end": True}),
         *CAUSAL,
         *SOFTMAX,
         *BEFORE_START,

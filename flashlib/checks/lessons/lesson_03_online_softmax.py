@@ -42,10 +42,6 @@ lesson = Lesson(
         "max_of_tile_only": (
             "The new maximum is the tile's alone. Take the larger of that and the old one."
         ),
-        "max_of_all_rows": (
-            "One maximum is taken over the whole tile. Each query has its own, so reduce along the "
-            "last axis only."
-        ),
         "rescaled_to_another": (
             "The old total is rescaled to something other than the new maximum, such as the tile's "
             "own. Its factor is exp(old max - new max)."
@@ -61,11 +57,10 @@ def check_add_tile(fn: Function) -> None:
         shift: str = "new",
         forgets: bool = False,
         keeps_to: str = "new",
-        axis: int | None = 1,
         keeps_total: bool = True,
         keeps_tile: bool = False,
     ) -> tuple[Values, Values]:
-        tile_max = s.max(axis=axis, keepdims=True)
+        tile_max = s.max(axis=1, keepdims=True)
         new_max = np.maximum(m - (np.inf if forgets else 0), tile_max)
         shifts = {"new": new_max, "own": tile_max, "old": m, "none": 0}
         keep = np.exp(sign * np.where(np.isinf(m), 0, m - shifts[keeps_to]))
@@ -88,7 +83,6 @@ def check_add_tile(fn: Function) -> None:
         *(("tile_in_old_units", {"shift": which}) for which in ("old", "none")),
         *(("rescaled_to_another", {"keeps_to": which}) for which in ("own", "none")),
         ("max_of_tile_only", {"forgets": True}),
-        ("max_of_all_rows", {"axis": None}),
         ("sum_overwritten", {"keeps_total": False}),
         ("tile_rescaled_too", {"keeps_tile": True}),
     ]
@@ -126,21 +120,9 @@ def check_add_tile(fn: Function) -> None:
             "The new logsumexp is the sum, the mean or the larger of the two. It should be the "
             "log of the sum of their exponentials."
         ),
-        "shares_swapped": (
-            "Each output is weighed by the other's share, or the difference in the exponential is "
-            "the wrong way round. A set's share is exp(its lse - the new lse)."
-        ),
         "shares_not_normalised": (
             "The shares are measured from the larger logsumexp, and so sum to more than 1. Measure "
             "them from the new logsumexp, or divide by their sum."
-        ),
-        "shares_not_exponentials": (
-            "The outputs are weighed by the logsumexps themselves. Those are logarithms: a set's "
-            "total weight is exp(lse)."
-        ),
-        "shift_not_added_back": (
-            "The new logsumexp lacks the maximum that was subtracted inside it. Add it back, "
-            "outside the log."
         ),
     },
 )
@@ -179,14 +161,10 @@ def check_merge_finished(fn: Function) -> None:
             for where in ("join", "reported")
             for join in (np.add, np.maximum, lambda a, b: (a + b) / 2)
         ),
-        ("shares_swapped", {"share": lambda own, other, lse: np.exp(other - lse)}),
-        ("shares_swapped", {"share": lambda own, other, lse: np.exp(lse - own)}),
         (
             "shares_not_normalised",
             {"share": lambda own, other, _: np.exp(own - np.maximum(own, other))},
         ),
-        ("shares_not_exponentials", {"share": lambda own, other, _: own / (own + other)}),
-        ("shift_not_added_back", {"reported": lambda a, b: np.logaddexp(a, b) - np.maximum(a, b)}),
     ]
     fresh = [Case("ordinary", normal((7, 3), (7,), (7, 3), (7,), seed=1))]
     small = [Case("ordinary", tuple(x[:2] for x in cases[0].arrays))]

@@ -5,7 +5,15 @@ import numpy as np
 from flashlib.checks.accumulators import check_totals, long_sum, remark_on_totals
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.formulas import Formula, check_formula
-from flashlib.checks.forward_model import BEFORE_START, CAUSAL, ONLINE, WINDOW, skipping, windowed
+from flashlib.checks.forward_model import (
+    BEFORE_START,
+    CAUSAL,
+    ONLINE,
+    SHORT_REACH,
+    WINDOW,
+    skipping,
+    windowed,
+)
 from flashlib.checks.inputs import head_cases, many_tiles, plain
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.rubric import Mistake, Rubric
@@ -50,11 +58,6 @@ lesson = Lesson(
             "It counts a tile too many where a row's queries end just at the edge of a key tile. "
             "That next tile starts one past the last query, so nothing in it is visible."
         ),
-        "half_of_all": (
-            "It takes half of all the tiles. The diagonal cuts through some, and those must be "
-            "computed too."
-        ),
-        "hidden_counted": "It counts the tiles that are skipped, and not those that are computed.",
         "square_tiles_only": (
             "It counts T(T + 1)/2 tiles, which is right only when they are square. With two block "
             "sizes, a row's last query decides how many key tiles it needs."
@@ -96,9 +99,6 @@ def check_visible_tiles(fn: Function) -> None:
         *(("diagonal_forgotten", {"test": test}) for test in too_few),
         *(("one_tile_too_many", {"test": test}) for test in ("one more", "one more, uncapped")),
         ("nothing_skipped", {"result": lambda counted, rows, columns: rows * columns}),
-        ("half_of_all", {"result": lambda counted, rows, columns: rows * columns // 2}),
-        ("half_of_all", {"result": lambda counted, rows, columns: rows * columns / 2}),
-        ("hidden_counted", {"result": lambda counted, rows, columns: rows * columns - counted}),
         ("square_tiles_only", {"result": lambda counted, rows, _: rows * (rows + 1) // 2}),
         ("square_tiles_only", {"result": lambda counted, _, columns: columns * (columns + 1) // 2}),
     ]
@@ -165,7 +165,7 @@ def check_windowed_tiles(fn: Function) -> None:
         # With a window of a tile and 2 keys, a far corner of a third tile is just visible.
         [*head_cases(96, 128, 24, 34, 32), plain(48, 48, 8, 1, 16), plain(4, 4, 8, 2, 1)],
         [plain(24, 32, 12, 10, 8)],
-        [*skipping(WINDOW + CAUSAL), *BEFORE_START, *ONLINE],
+        [*skipping(WINDOW + CAUSAL), *BEFORE_START, *SHORT_REACH, *ONLINE],
         small_cases=[plain(4, 4, 2, 2, 2)],
         contrasts={"equal_lengths_only": [plain(96, keys, 24, 34, 32) for keys in (96, 128)]},
         probe=probe_weights,

@@ -9,6 +9,7 @@ from flashlib.checks.formulas import Formula, check_formula
 from flashlib.checks.forward_model import (
     BEFORE_START,
     CAUSAL,
+    CLAMPED,
     ONLINE,
     WINDOW,
     model_forward,
@@ -55,13 +56,6 @@ lesson = Lesson(
             "The two lengths are mixed up. The rows of tiles come from the queries, and the size "
             "of K and V from the keys."
         ),
-        "everything_reread": (
-            "Q and O are counted for each row of tiles too. Each block of them crosses only once."
-        ),
-        "rereads_miscounted": (
-            "K and V are counted the wrong number of times. They cross once for each row of tiles, "
-            "and there are queries // block_q of those."
-        ),
         "array_forgotten": "The logsumexp is not counted. It is one f32 number for each query.",
     },
 )
@@ -73,11 +67,10 @@ def check_kernel_traffic(fn: Function) -> None:
         block_q: int,
         passes: Function = lambda queries, keys, block_q: queries // block_q,
         are_keys_counted: bool = True,
-        rereads_all: bool = False,
         lse: int = 4,
     ) -> int:
         rows = passes(queries, keys, block_q)
-        once = 4 * queries * dim * (rows if rereads_all else 1) + lse * queries
+        once = 4 * queries * dim + lse * queries
         return once + rows * 4 * (keys if are_keys_counted else queries) * dim
 
     mistakes: list[Mistake] = [
@@ -85,9 +78,6 @@ def check_kernel_traffic(fn: Function) -> None:
         ("rereads_forgotten", {"passes": lambda queries, keys, block_q: 1}),
         ("lengths_mixed", {"passes": lambda queries, keys, block_q: keys // block_q}),
         ("lengths_mixed", {"are_keys_counted": False}),
-        ("rereads_miscounted", {"passes": lambda queries, keys, block_q: block_q}),
-        ("rereads_miscounted", {"passes": lambda queries, keys, block_q: queries}),
-        ("everything_reread", {"rereads_all": True}),
     ]
     terms = {
         "Q and O (2 bytes a number, once each)": lambda queries, _, dim, __: 4 * queries * dim,
@@ -183,7 +173,7 @@ def check_fast_window(fn: Function) -> str:
             plain(256, 256, 128, 1, 128, interpret=True),
         ],
         [plain(32, 32, 12, 10, 8, interpret=True)],
-        [*skipping(WINDOW + CAUSAL), *BEFORE_START, *ONLINE],
+        [*skipping(WINDOW + CAUSAL), *BEFORE_START, *CLAMPED, *ONLINE],
         probe=probe_weights,
     )
     advice = "A tile outside the window must cost neither arithmetic nor a DMA."

@@ -122,7 +122,7 @@ def _check_backward(answer: Answer, mistakes: list[Mistake], causal: bool) -> No
 @lesson.exercise(
     "attention_backward",
     arguments=("q", "k", "v", "out", "lse", "d_out", "block_size"),
-    look="each step from P to the wrong gradient, and which rows of each array a tile takes",
+    look="P first, then each step from it, and which rows of each array a tile takes",
     hints=Hints(
         nudge=(
             "Start with one tile: rebuild P from lse, then find dP, dS and the three shares. "
@@ -153,7 +153,7 @@ def check_attention_backward(fn: Function) -> str | None:
 @lesson.exercise(
     "causal_backward",
     arguments=("q", "k", "v", "out", "lse", "d_out", "block_size"),
-    look="each step from P to the wrong gradient, and which rows of each array a tile takes",
+    look="P first, then each step from it, and which rows of each array a tile takes",
     hints=Hints(
         nudge="There are two bugs, and both vanish when there is only one tile.",
         approach=(

@@ -8,7 +8,7 @@ import numpy as np
 
 from flashlib.checks.answer import Answer, Function
 from flashlib.checks.cases import Case
-from flashlib.checks.fake_device import FakeDevice
+from flashlib.checks.fake_device import COMPILE, FakeDevice
 from flashlib.checks.formulas import Formula, check_formula, one_number
 from flashlib.checks.lesson import Hints, Lesson
 from flashlib.checks.on_chip import CHIP, MAY_BE_SLOW, MAY_NOT_FIT, Target, check_on_chip
@@ -16,7 +16,6 @@ from flashlib.checks.rubric import Mistake
 from flashlib.checks.verdict import Diagnosis, given
 from flashlib.checks.words import Clue
 from flashlib.measure import shaped
-from flashlib.measure.chips import MiB
 from flashlib.pallas_forward import pallas_attention
 
 lesson = Lesson("08")
@@ -25,7 +24,7 @@ lesson = Lesson("08")
 @lesson.exercise(
     "spill_length",
     arguments=("batch", "heads"),
-    look="the bytes of the scores, the size of VMEM, and where the search stops",
+    look="the bytes of the scores, the size of VMEM, and which way it rounds",
     hints=Hints(
         nudge="The crossover was where the scores of all the heads stopped fitting in VMEM.",
         approach="Find the first power of two at which 4 · batch · heads · N² is 128 MiB or more.",
@@ -39,13 +38,6 @@ lesson = Lesson("08")
             "It gives a length whose scores still fit. The exercise asks for the first power of "
             "two at which they fill VMEM, or more, so round up."
         ),
-        "wrong_capacity": (
-            "It gives the length for a VMEM of {room:,.0f} bytes. A v5e's is 128 MiB, which is "
-            "128 × 2²⁰ bytes."
-        ),
-        "length_not_squared": (
-            "The length is not squared. There is a score for every pair of tokens."
-        ),
     },
 )
 def check_spill_length(fn: Function) -> None:
@@ -54,11 +46,9 @@ def check_spill_length(fn: Function) -> None:
         heads: int,
         size: int = 4,
         counted: Function = lambda batch, heads: batch * heads,
-        room: float = CHIP.vmem_bytes,
-        root: float = 0.5,
         rounding: Function = lambda n: 2 ** math.ceil(math.log2(n)),
     ) -> float:
-        return rounding((room / (size * counted(batch, heads))) ** root)
+        return rounding(math.sqrt(CHIP.vmem_bytes / (size * counted(batch, heads))))
 
     mistakes: list[Mistake] = [
         ("bytes_per_number", {"size": 2}),
@@ -68,8 +58,6 @@ def check_spill_length(fn: Function) -> None:
         *(("not_power_of_two", {"rounding": how}) for how in (math.ceil, math.floor, float)),
         ("heads_forgotten", {"counted": lambda batch, heads: heads}),
         ("heads_forgotten", {"counted": lambda batch, heads: batch}),
-        *(("wrong_capacity", {"room": room}) for room in (128e6, 16 * MiB)),
-        ("length_not_squared", {"root": 1}),
     ]
 
     def is_no_tie(batch: int, heads: int) -> bool:
@@ -98,9 +86,9 @@ def check_spill_length(fn: Function) -> None:
         ),
     ),
     diagnoses={
-        "no_warm_up": (
-            "The compile is in one of the timings. Make one call first to warm up, and wait for "
-            "that call too."
+        "no_warm_up": "The compile is in one of the timings. Make one call first, to warm up.",
+        "warm_up_not_awaited": (
+            "It does not wait for its warm-up call, whose work runs on into the first timing."
         ),
         "no_waiting": (
             "It does not wait for the result, so it times only the queueing. Call "
@@ -129,7 +117,9 @@ def check_median_time(fn: Function) -> None:
             found = (
                 first if first.notes.keys() == second.notes.keys() else Diagnosis("wrong_values")
             )
-            found.failing_input = f"calls of {device.durations} seconds"
+            found.failing_input = (
+                f"a first call of {COMPILE:g} s, and later ones of {device.durations}"
+            )
             found.findings = [f"It gives {got:.6g}, where {right:g} is right."]
             raise found
 
@@ -176,7 +166,7 @@ def check_choose_blocks(fn: Function) -> str:
         seconds = half_of_peak if (length, dim) in timed else None
         blocks, advice = (
             chosen[length, dim],
-            "That is half of the peak, and small tiles fall short of it.",
+            "The target is half of the peak.",
         )
         target = Target((shaped(length, dim),) * 3, blocks, seconds, advice, asks_compiler=False)
         try:

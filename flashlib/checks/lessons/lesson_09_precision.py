@@ -46,10 +46,6 @@ LIFTS = (15.5, 20.625)  # times 1/√24, bf16 rounds one of these far up and the
             "It is one addend out. The total does reach the power of two where the step becomes "
             "twice the addend, and stays there."
         ),
-        "addend_misused": (
-            "The addend is used the wrong way. A sum takes the same number of equal terms whatever "
-            "their size, so multiply by it."
-        ),
     },
 )
 def check_stalled_total(fn: Function) -> None:
@@ -64,9 +60,6 @@ def check_stalled_total(fn: Function) -> None:
     mistakes: list[Mistake] = [
         *(("one_addend_out", {"more_terms": n}) for n in (-1, 1)),
         ("addend_forgotten", {"total": lambda terms, addend: terms}),
-        ("addend_misused", {"total": lambda terms, addend: terms / addend}),
-        ("addend_misused", {"total": lambda terms, addend: terms + addend}),
-        ("addend_misused", {"total": lambda terms, addend: terms * 2**addend}),
     ]
     choices = (range(1, 11), [0.125, 0.25, 0.5, 1, 2, 4, 16, 128])
     kinds = {"the addend is 1 or more": lambda bits, addend: addend >= 1}

@@ -64,9 +64,6 @@ lesson = Lesson(
             "It finds the right diagonals, but miscounts the tiles on them. With T tiles a side, "
             "the diagonal that lies n below the main one has T - n."
         ),
-        "near_edge_forgotten": (
-            "It leaves out the main diagonal, where the causal edge cuts every tile."
-        ),
         "mask_built": (
             "The count is right, but it builds an array of shape {shape}, no smaller than a tile "
             "of the mask. Work from the range of query - key in each diagonal of tiles."
@@ -93,10 +90,6 @@ def check_partial_tiles(fn: Function) -> None:
         ("full_tiles_counted", {"counted": lambda is_needed, is_full, n: is_needed}),
         ("far_edge_forgotten", {"counted": lambda is_needed, is_full, n: n == 0 and not is_full}),
         ("far_edge_forgotten", {"counted": lambda is_needed, is_full, n: n == 0}),
-        (
-            "near_edge_forgotten",
-            {"counted": lambda is_needed, is_full, n: n and is_needed > is_full},
-        ),
         *(("window_off_by_one", {"wider": n}) for n in (1, -1)),
         ("diagonal_length", {"tiles_on": lambda rows, n: rows}),
         ("diagonal_length", {"tiles_on": lambda rows, n: 1}),

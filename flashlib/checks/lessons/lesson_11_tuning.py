@@ -205,7 +205,9 @@ def check_fastest_attention(fn: Function) -> str:
         CAUSAL + SOFTMAX,
         probe=probe_weights,
     )
-    advice = "The target is flashlib.attention's time. measure.units_in_use shows what is idle."
+    advice = (
+        "The target is flashlib.attention's time, which has no hidden tile and few idle cycles."
+    )
     arrays = (shaped(RACE.heads, RACE.length, RACE.dim),) * 3
     target = Target(
         arrays, (), _our_time().value, advice, _every_head, time_doubt=0.1, asks_compiler=False

@@ -40,14 +40,10 @@ lesson = Lesson("12", imports=("from flashlib.naive import scores",))
     ),
     diagnoses={
         "parts_miscounted": Clue(
-            "Beside the dense layers, attention counts {factor:.3g} times as much as it should.",
+            "Attention's FLOPs over the dense layers' come to {factor:.3g} times the right ratio.",
         ),
         "not_of_the_whole": (
             "It divides by the dense layers' FLOPs alone. The whole includes attention's."
-        ),
-        "tokens_mixed": (
-            "One part is counted for a single token, and the other for the whole sequence. Count "
-            "both the same way."
         ),
     },
 )
@@ -56,16 +52,14 @@ def check_attention_share(fn: Function) -> None:
         length: int,
         width: int,
         factor: float = 1,
-        power: int = 1,
         share: Function = lambda attention, dense: attention / (attention + dense),
     ) -> float:
-        return share(factor * 2 * length**power, 24 * width)
+        return share(factor * 2 * length, 24 * width)
 
     mistakes: list[Mistake] = [
         *(("parts_miscounted", {"factor": 24 / n}) for n in range(2, 98, 2) if n != 24),
         ("not_of_the_whole", {"share": lambda attention, dense: attention / dense}),
         ("not_of_the_whole", {"share": lambda attention, dense: min(attention / dense, 1)}),
-        *(("tokens_mixed", {"power": n}) for n in (0, 2)),
     ]
     choices = ([128, 1000, 1024, 4096, 32768], [64, 256, 768, 4096])
     check_formula(fn, Formula(model, mistakes, [(12, 1), (1024, 768)], choices, tolerance=1e-6))
@@ -98,15 +92,6 @@ def check_attention_share(fn: Function) -> None:
             "A reshape mixes the tokens with the heads, or with Q, K and V. A reshape never moves "
             "an axis: split only the last one, and join only the last two."
         ),
-        "heads_interleaved": (
-            "The heads' columns are interleaved. Each head is a run of d columns, on the way in "
-            "and on the way out."
-        ),
-        "one_head": "The columns are not split into `heads` heads of width / heads each.",
-        "scaled_again": (
-            "The scores have the wrong scale. flashlib.attention divides by √d itself, with d the "
-            "size of one head."
-        ),
         "later_tokens_seen": (
             "Tokens see the later tokens of their document too. The attention must be causal."
         ),
@@ -125,14 +110,12 @@ def check_packed_layer(fn: Function) -> None:
         causal: bool = True,
         split: str = "nphd",  # the axes that the projection is taken to have; p is Q, K or V
         join: str = "nhd",
-        count: Function = lambda heads, width: heads,
-        scale: Function = lambda d, width: 1,
     ) -> Values:
-        (length, width), heads = x.shape, count(heads, x.shape[1])
+        length, width = x.shape
         sizes = {"n": length, "p": 3, "h": heads, "d": width // heads}
         qkv = np.einsum(f"{split}->phnd", (x @ w_qkv).reshape([sizes[axis] for axis in split]))
         seen = ((ids[:, None] == ids) | leaks) & (np.tri(length, dtype=bool) | (not causal))
-        out = exact_attention(qkv[0] * scale(sizes["d"], width), qkv[1], qkv[2], seen)
+        out = exact_attention(qkv[0], qkv[1], qkv[2], seen)
         return np.einsum(f"hnd->{join}", out).reshape(x.shape)
 
     def case(length: int, width: int, heads: int) -> Case:
@@ -147,12 +130,6 @@ def check_packed_layer(fn: Function) -> None:
         ("heads_mixed", {"split": "nhdp"}),
         *(("tokens_scrambled", {"split": axes}) for axes in ("pnhd", "phnd")),
         ("tokens_scrambled", {"join": "hnd"}),
-        ("heads_interleaved", {"split": "npdh"}),
-        ("heads_interleaved", {"join": "ndh"}),
-        ("one_head", {"count": lambda heads, width: 1}),
-        ("one_head", {"count": lambda heads, width: width // heads}),
-        ("scaled_again", {"scale": lambda d, width: d**-0.5}),
-        ("scaled_again", {"scale": lambda d, width: (d / width) ** 0.5}),
     ]
     answer, long = Answer(fn), case(600, 16, 2)
     check_values(answer, Rubric(model, [case(20, 18, 3), long], [case(15, 20, 4)], mistakes))
@@ -186,9 +163,6 @@ def check_packed_layer(fn: Function) -> None:
         "start_on_queries": (
             "The mask adds the tile's start to the queries' positions, and not to the keys'."
         ),
-        "queries_overwritten": (
-            "Only one tile of queries counts toward each key. Add up the shares of all of them."
-        ),
     },
 )
 def check_attention_received(fn: Function) -> None:
@@ -200,7 +174,6 @@ def check_attention_received(fn: Function) -> None:
         axis: int = 0,
         scaled: bool = True,
         shift: str = "by query",
-        rows: slice = slice(None),
         is_crossed: bool = False,
         **mask: Any,
     ) -> Values:
@@ -219,8 +192,7 @@ def check_attention_received(fn: Function) -> None:
             "by piece": np.where(np.isinf(pieces), 0, pieces).repeat(block, axis=1),
             "none": 0,
         }
-        p = np.exp(s - shifts[shift])
-        return p.reshape(-1, block, len(k))[rows].sum((0, 1)) if axis == 0 else p.sum(1)
+        return np.exp(s - shifts[shift]).sum(axis)
 
     def case(kind: str, length: int, dim: int, block: int) -> Case:
         q, k, _ = head(kind, length, length, dim)
@@ -237,7 +209,6 @@ def check_attention_received(fn: Function) -> None:
         *(("lse_axis", {"shift": how}) for how in ("by key", "across each tile")),
         ("backward_softmax_per_tile", {"shift": "by piece"}),
         ("lse_unused", {"shift": "none"}),
-        ("queries_overwritten", {"rows": slice(-1, None)}),
     ]
     cases = [case(kind, 96, 24, 32) for kind in ("ordinary", "high and low", "hidden")]
     rubric = Rubric(

@@ -72,10 +72,6 @@ COLLECTING = ("all_gather", "all_to_all", "psum", "reduce_scatter")
             "It is one too many when the two times are just equal. Equal is enough, so use "
             "math.ceil."
         ),
-        "rounded_too_soon": (
-            "A quotient is rounded down on the way, as // does. Work the whole of it out with /, "
-            "and round it up once, at the end."
-        ),
     },
 )
 def check_fewest_queries(fn: Function) -> None:
@@ -86,9 +82,8 @@ def check_fewest_queries(fn: Function) -> None:
         key_heads: int,
         sharing: Function = Fraction,
         rounding: Function = math.ceil,
-        ridge: Function = Fraction,
     ) -> float:
-        return rounding(ridge(peak, link) * sharing(key_heads, heads))
+        return rounding(Fraction(peak, link) * sharing(key_heads, heads))
 
     mistakes: list[Mistake] = [
         ("sharing_forgotten", {"sharing": lambda key_heads, heads: 1}),
@@ -97,8 +92,6 @@ def check_fewest_queries(fn: Function) -> None:
         ("sharing_forgotten", {"sharing": lambda key_heads, heads: key_heads}),
         *(("not_rounded_up", {"rounding": how}) for how in (math.floor, round, float)),
         ("one_too_many", {"rounding": lambda n: math.floor(n) + 1}),
-        ("rounded_too_soon", {"ridge": lambda peak, link: peak // link}),
-        ("rounded_too_soon", {"sharing": lambda key_heads, heads: key_heads // heads}),
     ]
     v5e = (197 * 10**12, 45 * 10**9)
     examples = [(64, 4, 2, 2), (66, 4, 2, 2), (96, 2, 4, 1), (*v5e, 8, 8), (*v5e, 32, 8)]
@@ -263,8 +256,8 @@ def check_causal_ring(fn: Function) -> None:
     diagnoses=OF_A_RING
     | {
         "not_home": (
-            "Each dV is right, but ends on another chip than its keys. It must make exactly as "
-            "many passes as there are chips, counted from its first share."
+            "Each dV is right, but ends on another chip than its keys. From the chip where it "
+            "gets its first share, it must go the whole way round."
         ),
         "sum_stays": (
             "The sum stays on its chip, and so adds up shares that belong to different keys. Pass "
@@ -274,16 +267,8 @@ def check_causal_ring(fn: Function) -> None:
             "The keys stay on their chip, so every share is of the wrong keys or the wrong "
             "queries. Pass K on with the sum."
         ),
-        "out_of_step": (
-            "The sum and the keys do not travel together, so shares of different keys are added "
-            "up. Pass both the same way, at the same moment."
-        ),
         "share_missing": (
             "A chip's share is missing from each dV. Every one of the chips must add to it."
-        ),
-        "own_queries_only": (
-            "Each dV has only the share of its own chip's queries. The queries of every chip add "
-            "to it."
         ),
     },
 )
@@ -317,9 +302,7 @@ def check_ring_dv(fn: Function) -> None:
         *(("not_home", {"off": n}) for n in (1, -1)),
         ("sum_stays", {"dv_moves": 0}),
         ("keys_stay", {"k_moves": 0}),
-        ("out_of_step", {"dv_moves": -1}),
         *(("share_missing", {"steps": lambda chips: chips - 1, "off": n}) for n in (0, 1)),
-        ("own_queries_only", {"steps": lambda chips: 1, "dv_moves": 0}),
         ("dv_overwritten", {"keep": 0}),
         ("no_scale", {"scaled": False}),
         ("backward_softmax_per_tile", {"per_shard": True}),

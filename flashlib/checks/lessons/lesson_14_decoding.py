@@ -56,7 +56,6 @@ OF_A_CACHE = {"unfilled_seen": "Keys beyond the filled part get some weight. The
         ),
         "one_cache": "It counts one sequence's cache. Each sequence of the batch has its own.",
         "one_layer": "It counts one layer's cache. Each layer has its own.",
-        "numbers_counted": "It counts numbers, and not bytes. Each is bf16, 2 bytes.",
     },
 )
 def check_step_bytes(fn: Function) -> None:
@@ -67,7 +66,6 @@ def check_step_bytes(fn: Function) -> None:
         layers: int,
         key_heads: int,
         dim: int,
-        size: int = 2,
         arrays: int = 2,
         shared: bool = True,
         each_sequence: bool = True,
@@ -75,12 +73,11 @@ def check_step_bytes(fn: Function) -> None:
     ) -> int:
         copies = (batch if each_sequence else 1) * (layers if each_layer else 1)
         cache = arrays * copies * fill * key_heads * dim
-        return size * (parameters * (1 if shared else batch) + cache)
+        return 2 * (parameters * (1 if shared else batch) + cache)
 
     mistakes: list[Mistake] = [
         ("weights_not_shared", {"shared": False}),
         ("values_forgotten", {"arrays": 1}),
-        ("numbers_counted", {"size": 1}),
         ("one_cache", {"each_sequence": False}),
         ("one_layer", {"each_layer": False}),
     ]
@@ -125,9 +122,6 @@ def check_step_bytes(fn: Function) -> None:
             "The caches come back without the new token. x.at[i].set(y) returns a new array, and "
             "that is the one to return."
         ),
-        "attends_before_write": (
-            "It attends to the caches as they were before the new token was written."
-        ),
     },
 )
 def check_cached_step(fn: Function) -> None:
@@ -141,14 +135,13 @@ def check_cached_step(fn: Function) -> None:
         more: int = 1,
         late: int = 0,
         own_value: int = 1,
-        reads_old: bool = False,
         returns_old: bool = False,
         hidden_score: float = -np.inf,
     ) -> tuple[Values, Values, Values]:
         old, n = (k_cache.copy(), v_cache.copy()), int(fill)
         new = (k_cache.copy(), v_cache.copy())
         new[0][n + late], new[1][n + late] = k, v
-        keys, values = (np.nan_to_num(x) for x in (old if reads_old else new))
+        keys, values = (np.nan_to_num(x) for x in new)
         values[n] *= own_value
         is_seen = np.arange(len(keys)) < n + more
         s = np.where(is_seen, q @ keys.T * q.shape[1] ** -0.5, hidden_score)
@@ -177,7 +170,6 @@ def check_cached_step(fn: Function) -> None:
         *(("wrong_slot", {"late": n}) for n in (1, -1)),
         ("own_value_zeroed", {"own_value": 0}),
         ("caches_not_returned", {"returns_old": True}),
-        ("attends_before_write", {"reads_old": True}),
         ("mask_with_zero", {"hidden_score": 0}),
     ]
     cases = [case("ordinary", 9), case("ordinary", 2, 4), case("stale_values", 9), case("high", 9)]
@@ -208,15 +200,11 @@ def check_cached_step(fn: Function) -> None:
             "Each sequence's last key is hidden. A fill counts the new token, so the keys below it "
             "are all visible."
         ),
-        "last_page_dropped": (
-            "A last page that is partly filled is dropped. Round the number of pages up."
-        ),
         "mask_in_page_coordinates": (
             "The mask compares a key's place in its page with the fill. Add the tokens of the "
             "sequence's earlier pages."
         ),
         "table_ignored": ("The pages are not those of each sequence's own row of the table."),
-        "fill_of_another": "Every sequence is given the same fill. Each has its own, fills[b].",
     },
 )
 def check_paged_attention(fn: Function) -> str:
@@ -285,7 +273,6 @@ def check_paged_attention(fn: Function) -> str:
             "right.",
             "whether the grid or the loop has room for any window",
         ),
-        "window_of_another": "Every head is given the first head's window. Each has its own.",
         "anchors_off_by_one": "The anchors are off by one. They are the keys below `anchors`.",
         "anchors_unseen": (
             "The anchors are hidden once the window has passed them. They stay in view."
@@ -294,10 +281,6 @@ def check_paged_attention(fn: Function) -> str:
             "A query sees anchors that come after it. The causal rule holds for them too."
         ),
         "cap_before_scale": "The cap comes before the scale. Divide by √d first, and then cap.",
-        "cap_half_applied": (
-            "The cap is used only once. Divide the score by it before tanh, and multiply by it "
-            "afterwards."
-        ),
     },
 )
 def check_anchored_attention(fn: Function) -> str:

@@ -10,6 +10,7 @@ WRONG = {
             "jnp.zeros_like(q)",
         ),
         ("state_follows_inputs", "jnp.zeros(q.shape)", "jnp.zeros_like(q)"),
+        ("sum_from_minus_inf", "jnp.zeros((len(q), 1))", "jnp.full((len(q), 1), -jnp.inf)"),
         ("not_finite?", "inf, column,", "inf, column - jnp.inf,"),
         ("tile_rescaled_too", "keep * out + p @ v_tile", "keep * (out + p @ v_tile)"),
     ],

@@ -53,7 +53,7 @@ WRONG = {
         ("softmax_per_tile", "keep * out + p @", "out + jax.nn.softmax(s) @", "out / total", "out"),
         ("wrong_keys_seen?", "(k_tiles, v_tiles))", "(k_tiles[1:], v_tiles[1:]))"),
         (
-            "equal_lengths_only? wrong_keys_seen?",
+            "keys_end_with_queries",
             "(k_tiles, v_tiles))",
             "(k_tiles[: len(q_tiles)], v_tiles[: len(q_tiles)]))",
         ),
@@ -91,11 +91,11 @@ WRONG = {
         ),
         ("hidden_tiles_visited", "fori_loop(first,", "fori_loop(0,"),
         (
-            "wrong_keys_seen?",
+            "oldest_tile_missed",
             "fori_loop(first,",
             "fori_loop(jnp.maximum(i - window // block_size, 0),",
         ),
-        ("wrong_keys_seen?", "- window + 1, 0)", "- window + 3, 0)"),
+        ("oldest_tile_missed", "- window + 1, 0)", "- window + 3, 0)"),
         ("mask_in_tile_coordinates", "(i - j) * block_size + ", ""),
         (
             "not_finite?",

@@ -43,7 +43,7 @@ WRONG = {
         ),
         ("too_slow", "pl.cdiv(window - 1, block_size)", "len(k) // block_size"),
         ("map_out_of_range", "jnp.maximum(i - reach + step, 0)", "i - reach + step"),
-        ("keys_counted_again?", "j = i - reach + step", "j = jnp.maximum(i - reach + step, 0)"),
+        ("first_tile_again", "j = i - reach + step", "j = jnp.maximum(i - reach + step, 0)"),
         ("block_not_fetched", "pl.cdiv(window - 1, block_size)", "window // block_size"),
     ],
     "kernel_traffic": [

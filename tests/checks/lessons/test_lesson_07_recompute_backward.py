@@ -23,6 +23,7 @@ WRONG = {
         ),
         ("high_and_low?", "scale - lse[:, None])", "scale) / jnp.exp(lse[:, None])"),
         ("wrong_order", GRADIENTS, "return dq, dv.reshape(v.shape), dk.reshape(k.shape)"),
+        ("right_but_for_shape", GRADIENTS, "return dq, dk, dv"),
         ("wrong_count", GRADIENTS, "return dq"),
         (
             "whole_matrix",

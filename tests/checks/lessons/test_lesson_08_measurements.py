@@ -23,7 +23,11 @@ WRONG = {
         ),
         ("no_waiting", "        call().block_until_ready()", "        call()"),
         ("no_warm_up", "    call().block_until_ready()\n    times", "    times"),
-        ("no_warm_up", "    call().block_until_ready()\n    times", "    call()\n    times"),
+        (
+            "warm_up_not_awaited",
+            "    call().block_until_ready()\n    times",
+            "    call()\n    times",
+        ),
         ("not_median", "statistics.median", "statistics.mean"),
     ],
     "choose_blocks": [
