@@ -1,5 +1,6 @@
 """What is asked of every Pallas answer, in the order that finds the plainest cause first."""
 
+import math
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from flashlib.checks.verdict import Diagnosis, given
 from flashlib.measure.jaxprs.equations import equations, pallas_calls
 
 ARITHMETIC = {"dot_general", "exp", "exp2", "reduce_sum", "reduce_max", "cumsum"}
+MOST_STEPS = 5000  # no input of a check has half as many blocks of 8 × 128
 INTERPRETED = (("interpret", True),)
 KEEPS_ITS_GRID = (
     "Beware, though: given a second grid, this JAX would keep the kernel's first pl.num_programs. "
@@ -75,6 +77,7 @@ def _keeps_its_grid(fn: Function, rubric: Rubric) -> bool:
 
 def _check_structure(answer: Answer, rubric: Rubric, case: Case, inside: set[str]) -> None:
     """The faults that are certain, whatever the values."""
+    _check_steps(answer, case)
     check_form(answer, rubric, case)
     check_own_work(answer, case)
     program = answer.jaxpr(case)
@@ -84,6 +87,17 @@ def _check_structure(answer: Answer, rubric: Rubric, case: Case, inside: set[str
     if stray := inside & {e.primitive.name for e in outside if _is_on_floats(e)}:
         raise Diagnosis("work_outside_kernel", operation=min(stray))
     grid_faults.check_grids(program, case)
+
+
+def _check_steps(answer: Answer, case: Case) -> None:
+    """Before it runs, since the interpreter would take minutes over a grid of elements."""
+    try:
+        calls = pallas_calls(answer.jaxpr(case))
+    except Diagnosis:  # running it gives a plainer error
+        return
+    for grid in (call.params["grid_mapping"].grid for call in calls):
+        if math.prod(n for n in grid if isinstance(n, int)) > MOST_STEPS:
+            raise Diagnosis("grid_too_long", grid=grid)
 
 
 def _is_on_floats(equation: Any) -> bool:

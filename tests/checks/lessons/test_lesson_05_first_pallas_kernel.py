@@ -14,6 +14,7 @@ WRONG = {
         ),
         ("blocks_not_square", "    block = ", "    block_size = 128\n    block = "),
         ("map_arguments", "lambda i, j: (j, i)", "lambda i: (0, i)"),
+        ("grid_too_long", " // block_size", ""),
         ("map_results", "(j, i))", "j)"),
         ("specs_miscounted", "(i, j))]", "(i, j))] * 2"),
         ("kernel_arguments", "x_ref, out_ref)", "x_ref, out_ref, scratch_ref)"),
