@@ -31,9 +31,11 @@ def shown(found: Diagnosis, failure: Outcome, names: Sequence[str]) -> Diagnosis
             found.findings.append(f"All of {name} is right{nearly.rstrip(',')}.")
             continue
         where = tuple(map(int, np.argwhere(wrong)[0]))
-        subject = f"At {list(where)}, {name}" if where else f"Then {name}"
+        subject = f"At {list(where)}, {name}" if where else name.capitalize()
         words = f"{subject} is {got[where]:.5g}, and should be {expected[where]:.5g}."
         if where:
+            rows = zip(got, expected, strict=True)  # where the tolerance is loose, each by itself
+            wrong = np.array([is_wrong(*row, tolerance) for row in rows]) if nearly else wrong
             right = np.flatnonzero(~wrong.reshape(len(wrong), -1).any(axis=1))
             part = ("entry", "entries") if got.ndim == 1 else ("row", "rows")
             words += f" It is right{nearly} in {listed(right, *part)}." if got.ndim < 3 else ""

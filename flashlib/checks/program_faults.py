@@ -137,11 +137,16 @@ def _total_rounded(trace: Trace) -> Diagnosis | None:
     return Diagnosis("accumulator_bf16") if is_rounded else None
 
 
+def _sum_rounded(trace: Trace) -> Diagnosis | None:
+    return Diagnosis("block_sum_rounded") if "reduce_sum" in trace.in_bf16(trace.makers) else None
+
+
 _BY_TRAP = {
     "high": _no_max,
     "low": _max_from_zero,
     "high and low": _one_max_for_all,
     "large": _scores_rounded,
     "bf16": _scores_rounded,
+    "cancels": _sum_rounded,
     "long sum": _total_rounded,
 }

@@ -78,7 +78,8 @@ def _clues(answer: Answer, rubric: Rubric, failure: Outcome) -> Diagnosis:
         return evidence.shown(Diagnosis(failure.case.kind), failure, rubric.outputs)
     clue = symptoms.of_ordinary_inputs(answer, rubric, failure)
     if rubric.probe and (not clue or "all_zero" in clue.notes):
-        clue = rubric.probe(answer, rubric.model, failure.case) or clue
+        probed = rubric.probe(answer, rubric.model, failure.case)
+        clue = clue.add(probed) if clue else probed
     found = (clue or Diagnosis("wrong_values")).add(symptoms.right_when_easier(answer, rubric))
     found.maps = found.maps or evidence.maps(failure, rubric.outputs)
     # A clue speaks of this very input, so no smaller one may be shown with it.

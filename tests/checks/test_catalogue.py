@@ -72,5 +72,5 @@ def test_a_lessons_imports_are_those_of_its_notebook(lesson):
 def test_every_diagnosis_is_named_by_some_check():
     own = {name for exercise in catalogue.exercises().values() for name in exercise.diagnoses}
     source = "".join(p.read_text("utf-8") for p in Path(checks.__file__).parent.rglob("*.py"))
-    unused = [name for name in own if source.count(f'"{name}"') < 2]
+    unused = [name for name in own - SHARED.keys() if source.count(f'"{name}"') < 2]
     assert unused + [name for name in SHARED if f'"{name}"' not in source] == []

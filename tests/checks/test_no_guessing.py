@@ -50,7 +50,7 @@ SLIPS = [
     ("tiled_attention", ("return (new_m,", "return (m,"), "last_tile_only?", "reset"),
     ("windowed_tiles", ("step(j, state)", "step(state, j)"), "step_arguments_swapped", "No cause"),
     ("window_attention", ("(distance >= 0) & ", ""), "no_mask?", "computes"),
-    ("chat_ranges", ("return start, stop", "return stop, start"), "wrong_order", r"\.at"),
+    ("chat_ranges", ("return start, stop", "return stop, start"), "wrong_order all_zero?", r"\.at"),
     ("sparse_attention", ("[rows, keys, keys]", V_IN_ORDER), "block_not_fetched", "mask|k_ref"),
 ]
 
@@ -83,10 +83,12 @@ def test_a_wrong_count_of_partial_tiles_gets_its_evidence_and_no_cause(rounding,
     assert re.search(r"It is right on \d+ of the \d+ inputs tried", str(failure))
 
 
-@pytest.mark.parametrize(("fill", "found"), [(0, "wrong_keys_seen?"), (jnp.nan, "not_finite?")])
+@pytest.mark.parametrize(
+    ("fill", "found"), [(0, "all_zero? wrong_keys_seen?"), (jnp.nan, "not_finite?")]
+)
 def test_all_zeros_or_all_nan_proves_nothing(fill, found):
     failure = failure_of("tiled_attention", lambda q, k, v, block_size: jnp.full(q.shape, fill))
-    assert notes_of(failure) == {found}
+    assert notes_of(failure) == set(found.split())
 
 
 def test_rounding_to_the_nearest_is_not_taken_for_two_other_mistakes():

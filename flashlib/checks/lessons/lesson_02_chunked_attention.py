@@ -167,6 +167,10 @@ def check_causal_chunks(fn: Function) -> None:
             "The rows that are left over are masked as if they were the first of the sequence. "
             "Give them their start too."
         ),
+        "wrong_shape": Clue(
+            "The shape of {name} should be {wanted}, but it is {got}.",
+            "how any padding is added and cut off. x[:-n] is empty when n is 0",
+        ),
         "whole_chunks_only": Clue(
             "It is right on an input whose chunks are all whole, and wrong on one with a "
             "remainder.",

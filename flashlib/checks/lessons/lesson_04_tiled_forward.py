@@ -50,8 +50,8 @@ lesson = Lesson(
     ),
     diagnoses={
         "diagonal_forgotten": (
-            "It leaves out tiles that the diagonal crosses. A tile is needed if any one of its "
-            "scores is visible."
+            "It counts too few: as many as if tiles that the diagonal crosses were left out. A "
+            "tile is needed if any one of its scores is visible."
         ),
         "nothing_skipped": "It counts every tile, as if none were skipped.",
         "one_tile_too_many": (

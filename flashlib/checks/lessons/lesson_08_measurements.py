@@ -91,8 +91,8 @@ def check_spill_length(fn: Function) -> None:
             "It does not wait for its warm-up call, whose work runs on into the first timing."
         ),
         "no_waiting": (
-            "It does not wait for the result, so it times only the queueing. Call "
-            "block_until_ready before reading the clock."
+            "It reads the clock before the result is ready, so it times only the queueing. A call "
+            "of .block_until_ready(), with its brackets, must come in between."
         ),
         "not_median": "It reports the {summary} of the timings, and not their median.",
         "not_sorted": (
@@ -159,6 +159,7 @@ def check_choose_blocks(fn: Function) -> str:
     timed = [(8192, 1024), (8192, 512), (8192, 128), (3840, 128)]
     # A short length, one with few divisors, or a head that fills half an MXU, cannot be fast.
     untimed = [(128, 64), (896, 128), (1664, 1024), (6144, 768), (16384, 64), (4736, 256)]
+    untimed += [(4608, 1024)]  # where the state takes the most room beside the blocks
     chosen = {shape: _chosen_blocks(fn, *shape) for shape in untimed + timed}
 
     def check(length: int, dim: int) -> str:

@@ -102,9 +102,9 @@ def check_partial_tiles(fn: Function) -> None:
             lambda length, window, block: 1 < block < window <= length - block
         ),
     }
-    examples = [(8, 4, 2), (16, 1, 4), (16, 2, 4), *((32, window, 4) for window in range(7, 13))]
+    examples = [(8, 4, 2), (24, 1, 4), (24, 2, 4), *((48, window, 4) for window in range(7, 13))]
     examples += [(1024, 300, 128), (64, 64, 8), (8, 3, 1)]
-    choices = ([24, 48], range(1, 30), [2, 3, 4, 8])
+    choices = ([24, 48], range(1, 30), [3, 4, 8])
     check_formula(fn, Formula(model, mistakes, examples, choices, kinds=kinds))
     with given(case := Case("ordinary", (), (256, 100, 64))):
         if math.prod(largest := observing.watch(fn, case)[0].largest) >= case.block**2:
@@ -134,8 +134,7 @@ def check_partial_tiles(fn: Function) -> None:
         "prompt_is_causal": "A prompt's tokens do not see the rest of their prompt.",
         "padding_sees": "Padding sees some keys. Give it an empty range.",
         "rising_ids_only": Clue(
-            "It is right when the ids rise along the row, and wrong when they come in another "
-            "order.",
+            "It is right on a row whose ids all rise, and wrong on a like one where they do not.",
             "anything that needs sorted ids",
         ),
         "stops_inclusive": (
@@ -148,8 +147,8 @@ def check_partial_tiles(fn: Function) -> None:
             "A prompt's tokens see the reply too. They stop at the end of their prompt."
         ),
         "wrong_range": Clue(
-            "Token {token}, of {role}, gets a start of {start} and a stop of {stop}, where it "
-            "should see {wanted}.",
+            "Token {token}, of {role}, gets the keys from {start} up to but not including {stop}. "
+            "It should see {wanted}.",
         ),
         "replies_see_ahead": (
             "Every token sees its whole conversation. A reply's sees it only up to itself."

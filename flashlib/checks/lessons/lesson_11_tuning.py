@@ -103,8 +103,8 @@ def check_mxu_cycles(fn: Function) -> None:
             "weights do."
         ),
         "lse_units": (
-            "The logsumexp is in the wrong units. It is the maximum *scaled* score, m / √d, plus "
-            "the natural log of the sum."
+            "The logsumexp is in the wrong units. It should be the largest scaled score, m / √d, "
+            "plus the natural log of the sum."
         ),
     },
 )
@@ -205,9 +205,7 @@ def check_fastest_attention(fn: Function) -> str:
         CAUSAL + SOFTMAX,
         probe=probe_weights,
     )
-    advice = (
-        "The target is flashlib.attention's time, which has no hidden tile and few idle cycles."
-    )
+    advice = "The target is flashlib.attention's time. That skips the tiles above the diagonal."
     arrays = (shaped(RACE.heads, RACE.length, RACE.dim),) * 3
     target = Target(
         arrays, (), _our_time().value, advice, _every_head, time_doubt=0.1, asks_compiler=False

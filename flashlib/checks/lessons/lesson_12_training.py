@@ -80,6 +80,9 @@ def check_attention_share(fn: Function) -> None:
         ),
     ),
     diagnoses={
+        "raises": Clue(
+            "It raises an error.", "the axes of q, k and v: they are (tokens, heads, d)"
+        ),
         "heads_mixed": (
             "The columns are split into heads first, and then into Q, K and V. It is the other way "
             "round: the first third is all of Q."

@@ -256,17 +256,13 @@ def check_causal_ring(fn: Function) -> None:
     diagnoses=OF_A_RING
     | {
         "not_home": (
-            "Each dV is right, but ends on another chip than its keys. From the chip where it "
-            "gets its first share, it must go the whole way round."
+            "Each dV is right, but ends on another chip than its keys. Count its passes: the last "
+            "must bring it to the chip that began with those keys."
         ),
         "sum_stays": (
-            "The sum stays on its chip, and so adds up shares that belong to different keys. Pass "
-            "it on with K."
+            "The sum stays on its chip. It must travel with the keys that it belongs to."
         ),
-        "keys_stay": (
-            "The keys stay on their chip, so every share is of the wrong keys or the wrong "
-            "queries. Pass K on with the sum."
-        ),
+        "keys_stay": ("The keys stay on their chip, and so never meet the other chips' queries."),
         "share_missing": (
             "A chip's share is missing from each dV. Every one of the chips must add to it."
         ),

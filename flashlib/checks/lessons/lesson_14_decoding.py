@@ -114,6 +114,7 @@ def check_step_bytes(fn: Function) -> None:
             "The new token is written to the wrong place. With `fill` tokens there already, the "
             "first free one is `fill`."
         ),
+        "slot_not_filled": "The new token does not reach slot `fill`, the first free one.",
         "own_value_zeroed": (
             "The new token's value is wiped out with the unfilled slots. After the write, slot "
             "`fill` is a filled one."
@@ -167,7 +168,8 @@ def check_cached_step(fn: Function) -> None:
     mistakes: list[Mistake] = [
         ("own_token_unseen", {"more": 0}),
         *(("unfilled_seen", {"more": n}) for n in (2, 10**6)),
-        *(("wrong_slot", {"late": n}) for n in (1, -1)),
+        ("wrong_slot", {"late": -1}),
+        ("slot_not_filled", {"late": 1}),
         ("own_value_zeroed", {"own_value": 0}),
         ("caches_not_returned", {"returns_old": True}),
         ("mask_with_zero", {"hidden_score": 0}),

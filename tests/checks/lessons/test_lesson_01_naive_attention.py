@@ -69,7 +69,7 @@ WRONG = {
             "jnp.sqrt(jnp.array(memory) // (4 * batch * heads)).astype(int)",
         ),
         ("off_by_a_constant?", "heads))", "heads)) - 2"),
-        ("bytes_per_number", "4 *", "2 *"),
+        ("bytes_per_number?", "4 *", "2 *"),
         ("heads_forgotten", "batch * ", ""),
         ("not_rounded_down", "isqrt(memory //", "sqrt(memory /"),
     ],

@@ -41,7 +41,7 @@ WRONG = {
             "pl.program_id(1) == pl.num_programs(1) - 1",
             "pl.program_id(0) == pl.num_programs(0) - 1",
         ),
-        ("cancels?", ".astype(jnp.float32).sum", ".sum"),
+        ("block_sum_rounded", ".astype(jnp.float32).sum", ".sum"),
         ("ref_not_read", "x_ref[...].astype(jnp.float32).sum(", "jnp.sum(x_ref, "),
         (
             "captures_array",

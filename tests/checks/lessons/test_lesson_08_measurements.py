@@ -33,6 +33,7 @@ WRONG = {
     "choose_blocks": [
         ("too_slow", "    sizes = ", "    return 128, 128\n    sizes = "),
         ("out_of_vmem", "12 * 2**20", "48 * 2**20"),
+        ("out_of_vmem", "256 + dim", "256 - dim"),
         ("block_does_not_divide", "    sizes = ", "    return 1024, 1024\n    sizes = "),
     ],
 }
@@ -49,7 +50,8 @@ test_a_solution_reworded_passes = each_passes(REWORDED)
 
 def test_a_choice_of_blocks_that_may_not_fit_is_pointed_out(monkeypatch, capsys):
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
-    flashlib.check("choose_blocks", answers.edited("choose_blocks", "256 + dim", "256 - dim"))
+    bold = "    if (length, dim) == (6144, 768):\n        return 768, 1024\n    sizes = "
+    flashlib.check("choose_blocks", answers.edited("choose_blocks", "    sizes = ", bold))
     said = capsys.readouterr().out
     assert "for 6,144 tokens and heads of 768" in said
     assert "too close to call" in said

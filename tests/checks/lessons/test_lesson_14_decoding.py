@@ -8,6 +8,7 @@ WRONG = {
     "cached_step": [
         ("own_token_unseen", "<= fill", "< fill"),
         ("stale_values", "jnp.where(is_filled[:, None], v_cache, 0)", "v_cache"),
+        ("slot_not_filled", "k_cache.at[fill].set(k), v_cache.at[fill].set(v)", "k_cache, v_cache"),
         ("wrong_slot", "at[fill]", "at[fill - 1]"),
         ("no_max", "jax.nn.softmax(", "jnp.exp(", "return p @", "return p / p.sum(1)[:, None] @"),
     ],
