@@ -13,6 +13,7 @@ from flashlib.pallas_forward import load, store
 
 _MISCOUNTED = r"\(\) (takes .*positional argument|missing \d+ required positional)"
 _TRACED, _FLOAT, _IN_A_CALL = r"^(?=.*Trace)", r"^(?=.*(float|\d\.\d))", r".*\n.*pallas_call"
+_STATE, _COUNTER = re.compile("state|carry|running|acc"), re.compile(r"[ijnt]|\w*(idx|index|start)")
 # The first that matches wins. They see the error's type and text, then a line break, then the code.
 _PATTERNS = {
     "tiling_rule": r"divisible by 8 and 128|multiple of the tiling size",
@@ -58,7 +59,7 @@ _PATTERNS = {
     r"|does not match previous terms|[Ss]ize of label",
     "reshape_size": r"cannot reshape",
     "scanned_lengths": r"different leading axis sizes",
-    # A matrix, and a vector as long as its columns, in either order.
+    # A matrix, and a vector with a number for each of its rows, in either order.
     "row_for_column": r"broadcasting: (shapes=\[)?(\((\d+), \d+\), \((1, )?\3,?\)"
     r"|\((1, )?(\d+),?\), \(\6, \d+\))",
     "shapes_differ": r"[Ii]ncompatible shapes|be broadcast|[Cc]annot broadcast|Cannot concatenate"
@@ -103,8 +104,9 @@ def _misused(frame: FrameType) -> Diagnosis | None:
     refs = given.get("state_refs")
     if code in (load.__code__, store.__code__) and isinstance(refs, tuple) and len(refs) != 3:
         return Diagnosis("state_refs_miscounted", function=code.co_name, count=len(refs))
-    if is_learners(code.co_filename) and any(isinstance(x, tuple) for x in given.values()):
-        for name in given.keys() & {"state", "carry", "running", "acc"}:
+    tuples = [name for name, x in given.items() if isinstance(x, tuple)]
+    if is_learners(code.co_filename) and any(map(_COUNTER.fullmatch, tuples)):
+        for name in filter(_STATE.fullmatch, given):
             if getattr(given[name], "shape", None) == ():
                 return Diagnosis("step_arguments_swapped", function=code.co_name, state=name)
     return None

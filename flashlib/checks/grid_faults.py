@@ -63,7 +63,7 @@ def _check_map(window: Window, grid: tuple[int, ...], call: Call) -> None:
     index, overruns = follow_map(window, grid, call.tables)
     if overruns:
         raise Diagnosis("table_overrun", reader=f"The index map of {window.name}")
-    if not _is_in_blocks(window) or any(x is None for x in index):
+    if not (index and _is_in_blocks(window)) or any(x is None for x in index):
         return
     counts = _counts(window)
     details: Any = {"ref": window.name, "blocks": " × ".join(map(str, counts)), "grid": grid}

@@ -121,7 +121,7 @@ def _max_from_zero(trace: Trace) -> Diagnosis | None:
 
 def _one_max_for_all(trace: Trace) -> Diagnosis | None:
     for op in trace.named("reduce_max"):
-        if sum(op.inputs[0].shape[axis] > 1 for axis in op.params["axes"]) > 1:
+        if op.outputs[0].aval.size == 1 and sum(n > 1 for n in op.inputs[0].shape) > 1:
             return Diagnosis("one_max_for_all")
     return None
 

@@ -6,6 +6,7 @@ import re
 
 import jax.numpy as jnp
 import pytest
+from jax import lax
 
 import flashlib
 from flashlib.checks import checking
@@ -89,6 +90,16 @@ def test_a_wrong_count_of_partial_tiles_gets_its_evidence_and_no_cause(rounding,
 def test_all_zeros_or_all_nan_proves_nothing(fill, found):
     failure = failure_of("tiled_attention", lambda q, k, v, block_size: jnp.full(q.shape, fill))
     assert notes_of(failure) == set(found.split())
+
+
+def test_a_scan_that_really_carries_a_number_is_not_said_to_have_swapped_it():
+    def chunked_attention(q, k, v, chunk_size):
+        def step(carry, pieces):
+            return carry, pieces[0] @ k
+
+        return lax.scan(step, 0, (q.reshape(-1, chunk_size, q.shape[1]),))[1]
+
+    assert notes_of(failure_of("chunked_attention", chunked_attention)) == {"product_shapes?"}
 
 
 def test_rounding_to_the_nearest_is_not_taken_for_two_other_mistakes():
