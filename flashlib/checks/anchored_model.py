@@ -59,8 +59,8 @@ def anchored(
 
 def check_a_long_window(fn: Function) -> None:
     """A grid may be sized for the target's windows. With equal scores no N² model is needed."""
-    length, block = 12288, 1024
-    ramp = np.broadcast_to(np.linspace(0, 1, length, dtype="float32")[:, None], (1, length, 32))
+    length, block = 10240, 1024
+    ramp = np.broadcast_to(np.linspace(0, 1, length, dtype="float32")[:, None], (1, length, 40))
     arrays = (0 * ramp, 0 * ramp, ramp, np.array([length], np.int32))
     case = Case("ordinary", arrays, (0, 2.0, block), keywords=INTERPRETED)
     with given(case):

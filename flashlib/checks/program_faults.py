@@ -76,7 +76,7 @@ def causes(answer: Answer, model: Function, failed: Sequence[Outcome]) -> Iterat
         found = [_dropped_update(trace), grid_faults.cause(trace.program, model, failed[0])]
         found += [_sum_from_minus_inf(trace)] if np.isnan(failed[0].got[0]).any() else []
     else:
-        found = [find(trace) for kind, find in _BY_TRAP.items() if kind in kinds]
+        found = [find(trace) for kind, find in _BY_TRAP if kind in kinds]
     yield from filter(None, found)
 
 
@@ -141,12 +141,12 @@ def _sum_rounded(trace: Trace) -> Diagnosis | None:
     return Diagnosis("block_sum_rounded") if "reduce_sum" in trace.in_bf16(trace.makers) else None
 
 
-_BY_TRAP = {
-    "high": _no_max,
-    "low": _max_from_zero,
-    "high and low": _one_max_for_all,
-    "large": _scores_rounded,
-    "bf16": _scores_rounded,
-    "cancels": _sum_rounded,
-    "long sum": _total_rounded,
-}
+_BY_TRAP = [
+    ("high", _no_max),
+    ("low", _max_from_zero),
+    ("high and low", _one_max_for_all),
+    ("high and low", _scores_rounded),
+    ("large", _scores_rounded),
+    ("cancels", _sum_rounded),
+    ("long sum", _total_rounded),
+]

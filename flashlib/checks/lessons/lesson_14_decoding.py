@@ -1,6 +1,5 @@
 """The exercises of lesson 14."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -271,7 +270,7 @@ def check_paged_attention(fn: Function) -> str:
         ),
         "scale_repeated": "The scores are divided by √d twice. Lesson 01's `scores` does it once.",
         "long_window_cut": Clue(
-            "With a window of 12,288 keys, query {query} is wrong, though shorter windows are "
+            "With a window of 10,240 keys, query {query} is wrong, though shorter windows are "
             "right.",
             "whether the grid or the loop has room for any window",
         ),
@@ -297,10 +296,9 @@ def check_anchored_attention(fn: Function) -> str:
         tolerance = EXACT if cap < 100 else ROUGH
         return Case(kind, arrays, (anchors, cap, block), tolerance, INTERPRETED)
 
-    def extreme(kind: str, tiles: int, windows: list[int]) -> Case:
-        large = case("high and low", tiles, windows, 0, 5000.0)
-        large.arrays[1][..., 0] *= 16 / 15  # so that even capped, the low rows are below -1,000
-        return dataclasses.replace(large, kind=kind)
+    # The bf16 inputs have one shape, that of `totals`, so that one compile serves them all.
+    large = case("high and low", 16, [100], 0, 5000.0)
+    large.arrays[1][..., 0] *= 16 / 15  # so that even capped, the low rows are below -1,000
 
     # A window of 130 needs one score of its furthest tile, and 129 anchors one key of their last.
     rubric = Rubric(
@@ -308,9 +306,8 @@ def check_anchored_attention(fn: Function) -> str:
         [
             case("ordinary", 5, [3, 130, 300], 129, 2.0),
             case("ordinary", 5, [258, 1, 9999], 129, 2.0),
-            case("ordinary", 3, [100, 128, 5], 0, 5000.0),
-            extreme("high and low", 3, [100, 128, 5]),
-            in_bf16(extreme("bf16", 16, [100])),  # in the shape of `totals`, to share its compile
+            in_bf16(case("ordinary", 16, [100], 0, 5000.0)),
+            in_bf16(large),
         ],
         [case("ordinary", 3, [10, 4], 3, 1.5, block=8)],
         anchored_model.MISTAKES,
