@@ -38,7 +38,8 @@ def shown(found: Diagnosis, failure: Outcome, names: Sequence[str]) -> Diagnosis
             wrong = np.array([is_wrong(*row, tolerance) for row in rows]) if nearly else wrong
             right = np.flatnonzero(~wrong.reshape(len(wrong), -1).any(axis=1))
             part = ("entry", "entries") if got.ndim == 1 else ("row", "rows")
-            words += f" It is right{nearly} in {listed(right, *part)}." if got.ndim < 3 else ""
+            some = f" It is right{nearly} in {listed(right, *part)}."
+            words += "" if got.ndim > 2 else some if len(right) else f" No {part[0]} is right."
         found.findings.append(words)
     return found
 

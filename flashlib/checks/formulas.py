@@ -89,9 +89,8 @@ def one_number(answer: Answer, case: Case) -> float:
 
 def _what_is_right(formula: Formula, results: list[Result], failed: list[Result]) -> str:
     words = f"It is right on {len(results) - len(failed)} of the {len(results)} inputs tried"
-    for kind, holds in formula.kinds.items():
-        if not any(holds(*x.arguments) for x in failed):
-            words += f", and on all those where {kind}"
+    if sound := [x for x, holds in formula.kinds.items() if not any(holds(*y[0]) for y in failed)]:
+        words += f", and on all those where {' or '.join(sound)}"
     is_near = all(x.expected % 1 == 0 and abs(x.got - x.expected) <= 1 for x in failed)
     return words + (". It is never out by more than 1." if is_near else ".")
 

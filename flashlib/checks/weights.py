@@ -23,11 +23,14 @@ def probe_weights(answer: Answer, model: Function, case: Case) -> Diagnosis | No
         if (wrong := ~np.isclose(got, expected, rtol=SLIGHT, atol=1e-6)).any():
             *head, query, _ = np.argwhere(wrong)[0]
             got, expected, wrong = (x[tuple(head)] for x in (got, expected, wrong))
-            named = f"{query} of head {head[0]}" if head else str(query)
+            of_head = f" of head {head[0]}" if head else ""
+            named = f"{query}{of_head}"
             found = _of_the_keys(got[query], expected[query], named) if probed is level else None
             found = found or _of_the_sum(got[query], expected[query], named)
             found = found or _of_the_scores(got, expected, case.block)
-            found.maps = [tile_map("the weights", wrong, case.block, axes=("query", "key"))]
+            found.maps = [
+                tile_map(f"the weights{of_head}", wrong, case.block, axes=("query", "key"))
+            ]
             return found
     return None
 

@@ -134,6 +134,11 @@ def test_with_no_cause_it_says_what_is_right_where_to_look_and_the_next_hint(mon
     )
 
 
+def test_what_is_seen_at_a_score_of_zero_is_not_claimed_for_all_equal_scores():
+    answer = answers.edited("tiled_attention", "/ math.sqrt(d)", "/ math.sqrt(d) * k_tile[0, 0]")
+    assert "With q = 0, so that every score is 0" in str(failure_of("tiled_attention", answer))
+
+
 def test_an_error_shows_the_shapes_on_its_line():
     failure = failure_of("naive_attention", answers.edited("naive_attention", "k.T", "k"))
     assert "The shapes there: q (96, 24), k (128, 24)." in str(failure)

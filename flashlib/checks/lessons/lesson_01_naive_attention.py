@@ -33,7 +33,7 @@ lesson = Lesson(
 @lesson.exercise(
     "longest_sequence",
     arguments=("memory", "batch", "heads"),
-    look="what is divided by what, with its brackets, and where it is rounded",
+    look="the bytes of all the scores, the brackets of the division, and the rounding",
     hints=Hints(
         nudge="How many bytes are the scores of one head of one sequence?",
         approach=(

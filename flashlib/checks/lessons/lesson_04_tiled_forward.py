@@ -112,7 +112,7 @@ def check_visible_tiles(fn: Function) -> None:
     "tiled_attention",
     arguments=("q", "k", "v", "block_size"),
     look=(
-        "where each tile is sliced, the loops' bounds, and what each step hands on: the new "
+        "where each tile is sliced, which tiles are visited, and what each step hands on: the new "
         "maximum, the sum and the output"
     ),
     hints=Hints(

@@ -167,7 +167,7 @@ def check_choose_blocks(fn: Function) -> str:
         seconds = half_of_peak if (length, dim) in timed else None
         blocks, advice = (
             chosen[length, dim],
-            "The target is half of the peak.",
+            "The target is half of the peak, which takes large tiles.",
         )
         target = Target((shaped(length, dim),) * 3, blocks, seconds, advice, asks_compiler=False)
         try:

@@ -147,7 +147,7 @@ def check_partial_tiles(fn: Function) -> None:
             "A prompt's tokens see the reply too. They stop at the end of their prompt."
         ),
         "wrong_range": Clue(
-            "Token {token}, of {role}, gets the keys from {start} up to but not including {stop}. "
+            "Token {token}, of {role}, gets start={start} and stop={stop}, so it sees {keys}. "
             "It should see {wanted}.",
         ),
         "replies_see_ahead": (
@@ -229,10 +229,9 @@ def _first_wrong_range(fn: Function, answer: Answer, model: Function, case: Case
         if case.arrays[1][token]
         else "a reply"
     )
-    found = {"start": start[token], "stop": stop[token], "role": role}
-    return Diagnosis(
-        "wrong_range", token=token, wanted=evidence.listed(np.flatnonzero(expected[token])), **found
-    )
+    keys, wanted = (evidence.listed(np.flatnonzero(x[token])) for x in (got, expected))
+    found = {"start": start[token], "stop": stop[token], "keys": keys, "wanted": wanted}
+    return Diagnosis("wrong_range", token=token, role=role, **found)
 
 
 def _mask_of(start: Values, stop: Values) -> Values:

@@ -67,7 +67,9 @@ COLLECTING = ("all_gather", "all_to_all", "psum", "reduce_scatter")
             "The heads are miscounted. The arithmetic grows with the query heads, and the transfer "
             "with the key heads."
         ),
-        "not_rounded_up": "The result is not rounded up to a whole number.",
+        "not_rounded_up": (
+            "The result is rounded down, to the nearest, or not at all. It must be rounded up."
+        ),
         "one_too_many": (
             "It is one too many when the two times are just equal. Equal is enough, so use "
             "math.ceil."
