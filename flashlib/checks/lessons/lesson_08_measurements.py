@@ -165,10 +165,8 @@ def check_choose_blocks(fn: Function) -> str:
     def check(length: int, dim: int) -> str:
         half_of_peak = 2 * 4 * length**2 * dim / CHIP.peak_flops
         seconds = half_of_peak if (length, dim) in timed else None
-        blocks, advice = (
-            chosen[length, dim],
-            "The target is half of the peak, which takes large tiles.",
-        )
+        blocks = chosen[length, dim]
+        advice = "The target is half of the peak, which takes large tiles."
         target = Target((shaped(length, dim),) * 3, blocks, seconds, advice, asks_compiler=False)
         try:
             return check_on_chip(pallas_attention, target)

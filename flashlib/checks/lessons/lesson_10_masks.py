@@ -222,13 +222,8 @@ def _first_wrong_range(fn: Function, answer: Answer, model: Function, case: Case
     token = np.flatnonzero((got != expected).any(axis=1))[0]
     if np.array_equal(_mask_of(stop, start), expected):
         return Diagnosis("wrong_order", wanted="the starts, then the stops")
-    role = (
-        "padding"
-        if not case.arrays[0][token]
-        else "a prompt"
-        if case.arrays[1][token]
-        else "a reply"
-    )
+    conversation, is_prompt = (x[token] for x in case.arrays)
+    role = ("a prompt" if is_prompt else "a reply") if conversation else "padding"
     keys, wanted = (evidence.listed(np.flatnonzero(x[token])) for x in (got, expected))
     found = {"start": start[token], "stop": stop[token], "keys": keys, "wanted": wanted}
     return Diagnosis("wrong_range", token=token, role=role, **found)

@@ -264,7 +264,7 @@ def check_causal_ring(fn: Function) -> None:
         "sum_stays": (
             "The sum stays on its chip. It must travel with the keys that it belongs to."
         ),
-        "keys_stay": ("The keys stay on their chip, and so never meet the other chips' queries."),
+        "keys_stay": "The keys stay on their chip, and so never meet the other chips' queries.",
         "share_missing": (
             "A chip's share is missing from each dV. Every one of the chips must add to it."
         ),

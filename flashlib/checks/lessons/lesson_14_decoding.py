@@ -205,7 +205,7 @@ def check_cached_step(fn: Function) -> None:
             "The mask compares a key's place in its page with the fill. Add the tokens of the "
             "sequence's earlier pages."
         ),
-        "table_ignored": ("The pages are not those of each sequence's own row of the table."),
+        "table_ignored": "The pages are not those of each sequence's own row of the table.",
     },
 )
 def check_paged_attention(fn: Function) -> str:
