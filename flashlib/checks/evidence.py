@@ -25,7 +25,7 @@ def smallest(answer: Answer, rubric: Rubric, failure: Outcome) -> Outcome:
 def shown(found: Diagnosis, failure: Outcome, names: Sequence[str]) -> Diagnosis:
     """The diagnosis with this input, its first wrong numbers, and the rows that are right."""
     found.failing_input, tolerance = failure.case, failure.case.tolerance
-    nearly = f", to within {tolerance:.0%}," if tolerance >= ROUGH else ""
+    nearly = f", to within {tolerance:.0%} of the largest value," if tolerance >= ROUGH else ""
     for name, got, expected in zip(names, failure.got, failure.expected, strict=True):
         if not (wrong := is_wrong(got, expected, tolerance)).any():
             found.findings.append(f"All of {name} is right{nearly.rstrip(',')}.")

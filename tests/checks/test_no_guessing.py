@@ -5,12 +5,17 @@ import math
 import re
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import lax
 
 import flashlib
 from flashlib.checks import checking
+from flashlib.checks.cases import ROUGH, Case
+from flashlib.checks.evidence import shown
 from flashlib.checks.matching import explanation
+from flashlib.checks.rubric import Outcome
+from flashlib.checks.verdict import Diagnosis
 from tests.checks.verdicts import failure_of, notes_of
 from tools import answers
 
@@ -142,3 +147,11 @@ def test_what_is_seen_at_a_score_of_zero_is_not_claimed_for_all_equal_scores():
 def test_an_error_shows_the_shapes_on_its_line():
     failure = failure_of("naive_attention", answers.edited("naive_attention", "k.T", "k"))
     assert "The shapes there: q (96, 24), k (128, 24)." in str(failure)
+
+
+def test_a_row_is_called_right_only_by_its_own_size_and_the_words_say_by_what_measure():
+    expected = np.array([[100.0, 1.0], [1.0, 0.5], [100.0, 1.0]])
+    got = expected + np.array([[0, 0.5], [0, 0.5], [50, 0]])
+    failure = Outcome(Case("ordinary", (), tolerance=ROUGH), [got], [expected])
+    (words,) = shown(Diagnosis(), failure, ["the output"]).findings
+    assert words.endswith("It is right, to within 1% of the largest value, in row 0.")
