@@ -6,10 +6,18 @@
   close.addEventListener("click", () => dialog.close());
   document.body.append(dialog);
 
+  // An open chart is an entry in the history, so that Back closes it and stays on the page.
+  const isAtItsEntry = () => history.state?.enlarged;
+  const leaveItsEntry = () => isAtItsEntry() && !dialog.open && history.back();
+  dialog.addEventListener("close", leaveItsEntry);
+  addEventListener("pageshow", leaveItsEntry); // after a reload
+  addEventListener("popstate", () => (dialog.open ? dialog.close() : leaveItsEntry()));
+
   function enlarge(figure, button) {
     const gap = element("div");
     gap.style.height = `${figure.offsetHeight}px`;
     gap.style.margin = getComputedStyle(figure).margin;
+    history.pushState({ enlarged: true }, "");
     figure.replaceWith(gap);
     dialog.append(figure);
     dialog.showModal();
