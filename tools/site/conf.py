@@ -24,7 +24,7 @@ html_static_path = ["static"]
 html_css_files = ["course.css"]
 html_js_files = [
     (f"{name}.js", {"defer": "defer"})
-    for name in ("element", "query", "folds", "widgets", "lightbox", "scrolling", "highlight")
+    for name in ("element", "folds", "widgets", "lightbox", "scrolling", "highlight")
 ]
 html_additional_pages = {"search": "search.html"}
 html_use_index = html_domain_indices = html_copy_source = html_show_copyright = False
