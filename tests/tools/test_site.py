@@ -3,17 +3,23 @@
 import importlib
 import json
 import re
+import tomllib
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import nbformat
 import pytest
+from bs4 import BeautifulSoup
 from playwright.sync_api import expect, sync_playwright
 
 from tests.browser import CHROMIUM
-from tools.site import ROOT
+from tools.site import ROOT, contents
 from tools.site.building import build
 
 LESSON = "notebooks/03_online_softmax.html"
 DESKTOP, PHONE = ({"width": width, "height": 800} for width in (1400, 360))
+SEARCHES = tomllib.loads(Path(__file__).with_name("search_terms.toml").read_text(encoding="utf-8"))
+READS_A_TABLE = re.compile(r"\b(the table|both tables|in every row|first row|column of)\b", re.I)
 
 pytestmark = [
     pytest.mark.slow,
@@ -59,7 +65,8 @@ def texts(site):
 
 
 def search_index(site):
-    return json.loads((site / "searchindex.js").read_text(encoding="utf-8").split("=", 1)[1][:-2])
+    script = (site / "searchindex.js").read_text(encoding="utf-8")
+    return json.loads(script.split("=", 1)[1][:-2])["sections"]
 
 
 def test_the_build_finds_no_fault(site_and_faults):
@@ -78,7 +85,7 @@ def test_every_source_has_its_page_at_its_address(site):
 def test_every_link_and_anchor_lives(site):
     pages = texts(site)
     for path, text in pages.items():
-        for link in set(re.findall(r'<\w+ [^>]*?\b(?:href|src)="(?!https?:)([^"]*)', text)):
+        for link in set(re.findall(r'<\w+ [^>]*?\b(?:href|src)="(?!https?:|data:)([^"]*)', text)):
             address = urlsplit(link)
             target = (path.parent / unquote(address.path)).resolve() if address.path else path
             assert target.is_file(), (path, link)
@@ -130,6 +137,33 @@ def test_the_reference_has_every_public_name_with_its_shapes(site):
     assert not [key for key, text in described.items() if str(ROOT) in text]
 
 
+def test_no_page_tells_its_reader_to_press_shift_and_enter(site):
+    keys = re.compile(r"shift\W{0,3}(enter|return)", re.I)
+    assert keys.search((ROOT / contents.taught()[0]).read_text(encoding="utf-8"))
+    assert not [path for path, text in texts(site).items() if keys.search(text)]
+
+
+@pytest.mark.parametrize("source", contents.taught())
+def test_a_prediction_folds_only_its_answer(site, source):
+    html = (site / source).with_suffix(".html").read_text(encoding="utf-8")
+    article = BeautifulSoup(html[html.index("<article") : html.index("</article>")], "html.parser")
+    stored = (ROOT / source).read_text(encoding="utf-8")
+    folds = article.select("details.answer")
+    assert len(folds) == len(article.select(".predict")) == stored.count("**Predict:**")
+    for fold in folds:
+        assert len(fold.find_all("p", recursive=False)) == 1
+        assert not fold.select("p > strong"), "a term or a rule in bold needs its own paragraph"
+        assert not fold.select("img, section, .predict")
+        assert not re.search(r"^(def|class) ", fold.get_text(), re.M)
+        assert "claim(" not in fold.find_previous_sibling().get_text()
+        if fold.select("table"):
+            for later in fold.find_next_siblings():
+                if later.select("table") or "predict" in later.get("class", []):
+                    break
+                is_reading = later.name == "p" and READS_A_TABLE.search(later.get_text())
+                assert not is_reading, f"tag the cell `in-view`, for: {later.get_text()}"
+
+
 def test_a_widget_without_frames_says_so(site):
     note = "built without its frames"
     assert note in (site / "notebooks/04_tiled_forward.html").read_text(encoding="utf-8")
@@ -146,25 +180,40 @@ def search(page, site, query):
     return page.locator("#search-results li")
 
 
+def test_the_section_that_teaches_a_term_is_among_its_first_three_results(page, site):
+    results, missed = search(page, site, "attention"), {}
+    for query, section in SEARCHES.items():
+        page.fill("#search input", query)
+        links = [results.nth(n).locator("a").get_attribute("href") for n in range(3)]
+        if f"notebooks/{section}" not in [re.sub(r"\.html[^#]*", "", link) for link in links]:
+            missed[query] = links
+    assert len(SEARCHES) >= 30
+    assert not missed
+
+
 @pytest.mark.parametrize(
-    ("query", "lesson", "window"),
+    ("query", "title", "marked", "window"),
     [
-        ("logsumexp", "03", PHONE),
-        ("the (8, 128) rule", "05", DESKTOP),
-        ("RoPE", "extras/rope", PHONE),
+        ("LSE", "03. ", "logsumexp", PHONE),
+        ("the (8, 128) rule", "05. ", "The (8, 128) rule", DESKTOP),
+        ("rotar", "Extra: ", "Rotary", PHONE),
     ],
 )
-def test_search_leads_to_the_lesson(page, site, query, lesson, window):
+def test_a_result_leads_to_its_words_in_the_lesson(page, site, query, title, marked, window):
     page.set_viewport_size(window)
+    search(page, site, query).first.locator("a").click()
+    expect(page.locator("article mark", has_text=marked).first).to_be_in_viewport()
+    expect(page.locator(".sidebar-tree .current-page > a")).to_contain_text(title)
+
+
+def test_a_query_stays_text(page, site):
+    query = "<img src=missing.png> (softmax* \\"
     results = search(page, site, query)
-    links = [results.nth(n).locator("a").get_attribute("href") for n in range(3)]
-    (at, *_) = [n for n, link in enumerate(links) if link.startswith(f"notebooks/{lesson}")]
-    expect(results.nth(at).locator("p")).not_to_be_empty()
-    results.nth(at).locator("a").click()
-    expect(page.locator("article mark").first).to_be_in_viewport()
-    expect(page.locator(".sidebar-tree .current-page > a")).to_contain_text(
-        f"{lesson}. " if lesson.isdigit() else "Extra: "
-    )
+    expect(page.locator("#search input")).to_have_value(query)
+    expect(results.first).to_be_visible()
+    expect(page.locator("article img")).to_have_count(0)
+    page.fill("#search input", "zzzz")
+    expect(page.locator("#search-count")).to_contain_text("Nothing matches")
 
 
 def test_a_hit_inside_a_fold_opens_that_fold(page, site):
@@ -180,13 +229,28 @@ def test_an_answer_is_folded_until_it_is_asked_for(page, site):
     page.goto((site / LESSON).as_uri())
     fold = page.locator("details.answer").first
     expect(page.locator(".predict").first).to_be_visible()
-    expect(fold.locator("pre").first).to_be_hidden()
-    expect(fold.locator(".output").first).to_be_hidden()
-    expect(fold.locator("> p").first).to_be_hidden()
+    expect(page.locator("pre", has_text="def two_totals")).to_be_visible()
+    expect(page.locator("p", has_text="The cure is to shift")).to_be_visible()
+    expect(page.locator(".chart img").last).to_be_visible()
+    expect(fold.locator(".output")).to_be_hidden()
+    expect(fold.locator("> p")).to_be_hidden()
     fold.locator("> summary").click()
-    expect(fold.locator(".output").first).to_be_visible()
+    expect(fold.locator(".output")).to_be_visible()
     page.get_by_role("button", name="Open all folds").click()
     expect(page.locator("details:not([open])")).to_have_count(0)
+
+
+def test_an_exercises_page_gives_its_notebook(page, site):
+    for source in contents.notebooks("exercises"):
+        html = (site / source).with_suffix(".html").read_text(encoding="utf-8")
+        assert f'<a download="{Path(source).name}" href="data:' in html
+    page.goto((site / LESSON.replace("notebooks", "exercises")).as_uri())
+    with page.expect_download() as started:
+        page.get_by_role("link", name="Download the notebook").click()
+    assert started.value.suggested_filename == "03_online_softmax.ipynb"
+    title, setup, *_ = nbformat.read(started.value.path(), 4).cells
+    assert title.source.startswith("# Exercises 03")
+    assert "unpacks the course's package" in setup.source
 
 
 @pytest.mark.parametrize("window", [DESKTOP, PHONE], ids=["desktop", "phone"])
@@ -216,6 +280,27 @@ def test_a_chart_can_be_enlarged(page, site):
     assert page.locator("dialog[open] img").bounding_box()["width"] >= 900
     page.keyboard.press("Escape")
     expect(page.locator("article img").first).to_be_visible()
+
+
+@pytest.mark.parametrize("way", ["Back", "Close", "Escape", "reload"])
+def test_a_chart_closes_in_place_and_then_back_leaves_the_page(page, site, way):
+    home, lesson = (site / "index.html").as_uri(), (site / LESSON).as_uri()
+    page.goto(home)
+    page.goto(lesson)
+    page.get_by_role("button", name="Enlarge").first.click()
+    expect(page.locator("dialog[open] img")).to_be_visible()
+    {
+        "Back": page.go_back,
+        "Close": page.get_by_role("button", name="Close", exact=True).click,
+        "Escape": lambda: page.keyboard.press("Escape"),
+        "reload": page.reload,
+    }[way]()
+    expect(page.locator("dialog[open]")).to_have_count(0)
+    expect(page).to_have_url(lesson)
+    expect(page.locator("article .chart").first).to_be_in_viewport()
+    page.wait_for_function("!history.state")
+    page.go_back()
+    expect(page).to_have_url(home)
 
 
 # Each formula and table must lie inside the page, or inside a box that shows that it scrolls.

@@ -1,5 +1,6 @@
 """The site's steps, each on a small example."""
 
+import base64
 import io
 import re
 
@@ -10,7 +11,16 @@ from PIL import Image
 
 from flashlib.classroom.figures import Picture
 from flashlib.classroom.widgets import Explorer
-from tools.site import destination, frames, line_breaks, links, notebook_page, staging, widgets
+from tools.site import (
+    destination,
+    frames,
+    glossary,
+    line_breaks,
+    links,
+    notebook_page,
+    staging,
+    widgets,
+)
 from tools.site.__main__ import main
 from tools.site.outputs import Outputs
 
@@ -28,16 +38,28 @@ def layout(*cells):
     return " ".join(signs.get(word, word) for word in found)
 
 
-def test_a_fold_runs_from_a_question_to_the_next_question_or_heading():
+def test_a_fold_has_what_the_code_prints_and_the_next_paragraph():
     assert layout(
         new_markdown_cell("# TITLE\n\n**Predict:** ONE?"),
-        code("setting", prints=False),
         code("aa"),
-        new_markdown_cell("WHY\n\n**Predict:** TWO?"),
-        code("bb"),
-        new_markdown_cell("SO\n\n## HEADING\n\n**Predict:** THREE?"),
+        new_markdown_cell("YES\n\nWHY\n\n**Predict:** TWO?"),
+        code("bb", tags=["in-view"]),
+        new_markdown_cell("NO\n\nSO"),
         code("cc"),
-    ) == ("TITLE ONE [ SETTING AA AA-SAID WHY ] TWO [ BB BB-SAID SO ] HEADING THREE [ CC CC-SAID ]")
+    ) == ("TITLE ONE AA [ AA-SAID YES ] WHY TWO BB [ NO ] BB-SAID SO CC CC-SAID")
+
+
+def test_a_claim_is_folded_with_the_answer_that_it_states():
+    trial = new_code_cell('AA\nif BB:\n    claim(\n"CC", DD)\nEE')
+    cells = new_markdown_cell("**Predict:** ONE?"), trial, new_markdown_cell("YES")
+    assert layout(*cells) == "ONE AA EE [ YES BB CC DD ]"
+
+
+def test_the_glossary_gives_each_thing_its_names_and_its_lessons():
+    terms = {term["names"][0]: term for term in glossary.terms()}
+    assert terms["float32"] == {"names": ["float32", "f32", "fp32"], "lessons": ["00", "09"]}
+    assert terms["ALiBi"]["lessons"] == ["extras"]
+    assert terms["memory-bound"]["names"] == ["memory-bound"]
 
 
 def test_a_formula_is_cut_only_outside_its_brackets():
@@ -119,6 +141,9 @@ def test_the_solutions_and_the_quiz_leave_no_word_or_link_behind(tmp_path, with_
     staging.stage(tmp_path / "sources", tmp_path / "pages", {}, with_solutions)
     paths = [path for path in (tmp_path / "sources").rglob("*") if path.suffix in (".md", ".rst")]
     texts = "\n".join(path.read_text(encoding="utf-8") for path in paths)
+    downloads = [base64.b64decode(data).decode() for data in re.findall('base64,([^"]*)', texts)]
+    assert {"solutions/" in notebook for notebook in downloads} == {with_solutions}
+    assert not [notebook for notebook in downloads if "# Exercises " not in notebook]
     spoilers = ["only the old total needs converting", "Solutions 03", "any finite shift gives"]
     spoilers += [r"\]\([./]*solutions/(\d|index)", r"\n/solutions/", r"quiz\.md\)", r"\n/docs/quiz"]
     assert [s for s in spoilers if re.search(s, texts)] == (spoilers if with_solutions else [])

@@ -16,9 +16,7 @@ from nbformat import NotebookNode
 from tqdm import tqdm
 
 from flashlib.classroom.widgets import WIDGET
-from flashlib.course import outline
-from flashlib.course.outputs import is_picture
-from tools.site import ROOT
+from tools.site import ROOT, outline
 
 CACHE = ROOT / ".site-frames"
 NOT_DRAWN = "This copy of the site was built without its frames."
@@ -67,7 +65,7 @@ def frames_of(name: str, notebook: NotebookNode, cache: Path) -> Frames:
 
 
 def _shows_a_widget(cell: NotebookNode) -> bool:
-    return outline.makes_a_widget(cell) and any(map(is_picture, cell.outputs))
+    return outline.makes_a_widget(cell) and any(map(outline.is_picture, cell.outputs))
 
 
 def _key(cells: list[NotebookNode]) -> str:
@@ -108,4 +106,4 @@ def _draw(name: str, cells: list[NotebookNode], folder: Path) -> None:
                 if view := output.get("data", {}).get(WIDGET):
                     path = str(folder / f"{number}-{pictures}.json")
                     run(f"import tools.site.widgets as _w; _w.save({view['model_id']!r}, {path!r})")
-                pictures += is_picture(output)
+                pictures += outline.is_picture(output)

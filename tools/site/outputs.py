@@ -12,9 +12,9 @@ from typing import Any
 from nbformat import NotebookNode
 from PIL import Image
 
-from flashlib.course import outline
-from flashlib.course.outputs import PNG, alt_text, as_html, is_picture
 from tools.site.frames import Frames
+from tools.site.myst import raw
+from tools.site.outline import PNG, is_picture, makes_a_widget
 
 PICTURES = "_pictures"
 
@@ -27,27 +27,28 @@ class Outputs:
     frames: Frames
     address: str = f"../{PICTURES}"  # of that folder, from the notebook's page
 
-    def of(self, cell: NotebookNode, number: int) -> str:
+    def of(self, cell: NotebookNode, outputs: list[NotebookNode]) -> str:
+        """`outputs` has all of the cell's pictures or none, since frames are found by counting."""
         parts, pictures = [], 0
-        for output in cell.outputs:
+        for output in outputs:
             if is_picture(output):
-                parts.append(self._figure(output, cell, number, pictures))
+                parts.append(self._figure(output, cell, pictures))
                 pictures += 1
             else:
-                html = as_html(output).replace("<table", '<div class="table-wrapper"><table')
-                parts.append(html.replace("</table>", "</table></div>"))
-        return "\n".join(['<div class="output">', *parts, "</div>"])
+                parts.append(_printed(output))
+        return raw("\n".join(['<div class="output">', *parts, "</div>"])) if parts else ""
 
-    def _figure(self, output: NotebookNode, cell: NotebookNode, number: int, picture: int) -> str:
+    def _figure(self, output: NotebookNode, cell: NotebookNode, picture: int) -> str:
         png = base64.b64decode(output.data[PNG])
         (path := self.folder / f"{hashlib.sha256(png).hexdigest()[:16]}.png").write_bytes(png)
         with Image.open(path) as file:
             size = f'width="{file.width}" height="{file.height}"'
-        image = as_html(output, f'src="{self.address}/{path.name}" {size}')
-        if widget := self.frames.widget(number, picture, alt_text(output)):
+        alt = output.metadata[PNG]["alt"]
+        image = f'<img alt="{escape(alt)}" src="{self.address}/{path.name}" {size}>'
+        if widget := self.frames.widget(cell.metadata["number"], picture, alt):
             return self._widget(widget, image)
         note = f"A still: in the notebook this picture has controls. {self.frames.why_a_still}"
-        caption = f"<figcaption>{note}</figcaption>" if outline.makes_a_widget(cell) else ""
+        caption = f"<figcaption>{note}</figcaption>" if makes_a_widget(cell) else ""
         return f'<figure class="chart">{image}{caption}</figure>'
 
     def _widget(self, widget: dict[str, Any], still: str) -> str:
@@ -59,3 +60,12 @@ class Outputs:
         caption = f"<figcaption>{escape(widget['note'])}</figcaption>" if widget["note"] else ""
         script = f'<script type="application/json">{data}</script>'
         return f'<figure class="chart widget">{script}{still}{caption}</figure>'
+
+
+def _printed(output: NotebookNode) -> str:
+    data = output.get("data", {})
+    if html := data.get("text/html"):
+        html = html.replace("<table", '<div class="table-wrapper"><table')
+        return html.replace("</table>", "</table></div>")
+    text = output.get("text") or data.get("text/plain", "")
+    return f'<pre class="printed">{escape(text.rstrip())}</pre>' if text else ""

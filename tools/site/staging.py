@@ -7,7 +7,8 @@ from pathlib import Path
 import nbformat
 
 from flashlib.course.contents import EXTRAS, FOLDERS, PAGES
-from tools.site import ROOT, contents, links, notebook_page, reference
+from flashlib.course.export.notebooks import export
+from tools.site import ROOT, contents, downloads, links, notebook_page, reference
 from tools.site.frames import Frames
 from tools.site.myst import fenced, joined, toctree
 from tools.site.outputs import PICTURES, Outputs
@@ -31,6 +32,9 @@ def stage(folder: Path, site: Path, drawn: Mapping[str, Frames], with_solutions:
         address = "../" * source.count("/") + PICTURES
         outputs = Outputs(site / PICTURES, drawn.get(source, Frames()), address)
         texts[source] = notebook_page.page(nbformat.read(ROOT / source, 4), outputs)
+    exported = export(repository=None, with_solutions=with_solutions, lessons=None)
+    for source in contents.notebooks("exercises"):  # an exported copy carries the package
+        texts[source] = downloads.offered(texts[source], source, exported[source])
     for lesson in contents.notebooks("notebooks"):
         below = map(contents.staged, kept(contents.companions(lesson)))
         texts[lesson] = joined([texts[lesson], toctree(below)])
