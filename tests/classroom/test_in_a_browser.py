@@ -4,8 +4,8 @@ import nbformat
 import pytest
 
 from flashlib.cli.main import main
-from flashlib.course import outline
 from tests import browser
+from tools.site import outline
 
 
 @pytest.mark.slow

@@ -5,12 +5,14 @@ import io
 import re
 
 import ipywidgets
+import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 from PIL import Image
 
 from flashlib.classroom.figures import Picture
 from flashlib.classroom.widgets import Explorer
+from tests.cells import TAUGHT
 from tools.site import (
     destination,
     frames,
@@ -18,6 +20,7 @@ from tools.site import (
     line_breaks,
     links,
     notebook_page,
+    outline,
     staging,
     widgets,
 )
@@ -47,6 +50,18 @@ def test_a_fold_has_what_the_code_prints_and_the_next_paragraph():
         new_markdown_cell("NO\n\nSO"),
         code("cc"),
     ) == ("TITLE ONE AA [ AA-SAID YES ] WHY TWO BB [ NO ] BB-SAID SO CC CC-SAID")
+
+
+@pytest.mark.parametrize("path", TAUGHT, ids=lambda path: path.stem)
+def test_a_prediction_ends_its_cell_and_one_cell_of_code_follows(path):
+    cells = nbformat.read(path, 4).cells
+    for at, cell in enumerate(cells):
+        if outline.is_prose(cell) and outline.PREDICT in cell.source:
+            assert cell.source.count(outline.PREDICT) == 1, cell.source
+            assert outline.prediction(cell.source.strip()), cell.source
+            assert [c.cell_type for c in cells[at + 1 : at + 3]] == ["code", "markdown"], (
+                cell.source
+            )
 
 
 def test_a_claim_is_folded_with_the_answer_that_it_states():

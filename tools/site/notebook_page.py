@@ -65,7 +65,8 @@ def _answered(trial: NotebookNode, answer: str, outputs: Outputs) -> Iterator[st
 
 def _split_off_claims(source: str) -> tuple[str, str]:
     """A `claim` has the answer in words."""
-    lines, claims = source.splitlines(), []
+    lines = source.splitlines()
+    claims: list[str] = []
     for statement in reversed(ast.parse(source).body):
         if re.search(r"^\s*claim\(", ast.unparse(statement), re.M):
             its_lines = slice(statement.lineno - 1, statement.end_lineno)
