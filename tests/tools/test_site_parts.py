@@ -59,9 +59,8 @@ def test_a_prediction_ends_its_cell_and_one_cell_of_code_follows(path):
         if outline.is_prose(cell) and outline.PREDICT in cell.source:
             assert cell.source.count(outline.PREDICT) == 1, cell.source
             assert outline.prediction(cell.source.strip()), cell.source
-            assert [c.cell_type for c in cells[at + 1 : at + 3]] == ["code", "markdown"], (
-                cell.source
-            )
+            following = [other.cell_type for other in cells[at + 1 : at + 3]]
+            assert following == ["code", "markdown"], cell.source
 
 
 def test_a_claim_is_folded_with_the_answer_that_it_states():
