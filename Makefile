@@ -43,8 +43,8 @@ site: $(INSTALLED)
 # short, so with them last both workers end together.
 test: $(READY)
 	@$(BIN)/python -m compileall -q flashlib tools
-	@if $(HAS_COMPILER); then FLASHLIB_COMPILER=off $(SUITE) $(WHICH) notebooks solutions; fi
-	$(SUITE) $(WHICH) notebooks tests solutions
+	@if $(HAS_COMPILER); then FLASHLIB_COMPILER=off $(SUITE) $(WHICH) notebooks workshops solutions; fi
+	$(SUITE) $(WHICH) notebooks workshops tests solutions
 
 # It is `test` with nothing left out, so that no notebook runs twice.
 test-all: test

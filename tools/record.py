@@ -31,7 +31,7 @@ ROOT = Path(__file__).parents[1]
 
 def notebooks() -> list[Path]:
     """Those that are stored with their outputs."""
-    folders = ("notebooks", EXTRAS, "solutions")
+    folders = ("notebooks", EXTRAS, "solutions", "workshops")
     return [path for name in folders for path in sorted(ROOT.glob(f"{name}/*.ipynb"))]
 
 

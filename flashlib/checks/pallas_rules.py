@@ -21,7 +21,7 @@ MOST_STEPS = 5000  # no input of a check has half as many blocks of 8 × 128
 INTERPRETED = (("interpret", True),)
 KEEPS_ITS_GRID = (
     "Beware, though: given a second grid, this JAX would keep the kernel's first pl.num_programs. "
-    "Pass the kernel as functools.partial(kernel), as lesson 05 does"
+    "Pass the kernel as functools.partial(kernel)"
 )
 _SIZES = jax.make_user_context()  # its value is part of the key of every trace
 

@@ -1,16 +1,25 @@
 """`flashlib export`: notebooks for Colab and Kaggle that need nothing but themselves.
 
 It is the way out for a machine that cannot have JAX, so it needs only nbformat and Python 3.9.
-The slides and sheets of `--plan` need a few more packages, all in pure Python.
+The sheets of `--plan` need a few more packages, all in pure Python, and only its slides need JAX.
 """
 
+from __future__ import annotations
+
 import argparse
+import dataclasses
+import importlib.util
 from pathlib import Path
 
 from flashlib.cli.lab import tally
 from flashlib.course import contents, plans
 
 KAGGLE_LIMIT_BYTES = 1_000_000
+LONGEST_TITLE = 100  # characters, which fill five lines of the first slide
+NO_SLIDES = (
+    "The slides are not among them, since their pictures need JAX. For those, run this command "
+    "where the course is installed: on Colab, for instance."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-solutions", action="store_true", help="leave the solutions out")
     add("--workshop", metavar="FIRST-LAST", help="join lessons and their exercises, as in 01-07")
     add("--plan", metavar="NAME", help=f"write a teacher's kit for {', '.join(plans.PLANS)}")
+    add("--title", metavar="TEXT", help="your own title for the slides and sheets of --plan")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -31,6 +41,8 @@ def run(options: argparse.Namespace) -> int:
     plan = None if options.plan is None else plans.plan_named(options.plan)
     if plan and options.workshop is not None:
         raise ValueError("--plan and --workshop each choose the lessons; pass one of them")
+    if options.title is not None:
+        plan = _retitled(plan, options.title)
     if not (plan or options.directory):
         raise ValueError("DIR is missing; name a folder to write the notebooks into")
     directory = options.directory or Path(f"workshop-{options.plan}")
@@ -39,13 +51,15 @@ def run(options: argparse.Namespace) -> int:
         repository = Repository.holding(directory, options.repo, options.branch or "main")
     elif options.branch:
         raise ValueError("--branch is a branch of --repo; pass that too")
+    has_jax = importlib.util.find_spec("jax") is not None
     if plan:
         from flashlib.course.export import kit
 
-        files = kit.export(plan, repository, with_solutions)
+        files = kit.export(plan, repository, with_solutions, with_slides=has_jax)
     else:
         files = notebooks.export(repository, with_solutions, options.workshop)
-    is_whole = _write(files | contents.pages(), directory)
+    has_lessons = not plan or plan.lessons  # which refer to the pages
+    is_whole = _write(files | (contents.pages() if has_lessons else {}), directory)
     solutions = [*directory.glob("solutions/*.ipynb"), *directory.glob("*_solutions.ipynb")]
     if solutions and not with_solutions:
         print(f"Beware: {directory} still holds solutions. Export into an empty folder.")
@@ -61,7 +75,18 @@ def run(options: argparse.Namespace) -> int:
     if plan:
         timetable = directory / f"{plan.name}_timetable.html"
         print(f"Open {timetable} first: it says what each file is for.")
+    if plan and not has_jax:
+        print(NO_SLIDES)
     return 0
+
+
+def _retitled(plan: plans.Plan | None, title: str) -> plans.Plan:
+    if plan is None:
+        raise ValueError("--title is the title of a workshop's kit; pass --plan too")
+    title = " ".join(title.split())
+    if not 0 < len(title) <= LONGEST_TITLE:
+        raise ValueError(f"--title has {len(title)} characters; pass 1 to {LONGEST_TITLE}")
+    return dataclasses.replace(plan, title=title)
 
 
 def _write(files: dict[str, bytes], directory: Path) -> bool:

@@ -22,12 +22,13 @@ from flashlib.checks import catalogue
 from flashlib.checks.on_chip import Target, check_on_chip
 from flashlib.checks.picture import RIGHT, WRONG
 from flashlib.checks.verdict import Diagnosis
+from flashlib.course import stubs
 from flashlib.measure import estimate, shaped
 from flashlib.measure.reading import Quantity, Reading
 from flashlib.naive import naive_attention
 from flashlib.pallas_forward import pallas_attention
 from tests.checks.verdicts import failure_of, notes_of
-from tools import answers, exercises
+from tools import answers
 from tools.lessons import ROOT
 
 
@@ -83,8 +84,8 @@ GIVEN_BUGS = {
 @pytest.mark.parametrize("name", answers.cells("starter"))
 def test_the_bugs_given_in_each_starter_are_named_without_the_compiler(name, monkeypatch):
     monkeypatch.setenv("FLASHLIB_COMPILER", "off")
-    head, body = exercises.split_function(answers.cells("starter")[name][1])
-    as_given = answers.define(name, "\n".join([*head, exercises.UNREAD, *body]))
+    head, body = stubs.split_function(answers.cells("starter")[name][1])
+    as_given = answers.define(name, "\n".join([*head, stubs.UNREAD, *body]))
     assert failure_of(name, as_given).mistakes == ("not_attempted",)
     starter = answers.define(name, answers.cells("starter")[name][1])
     assert failure_of(name, starter).mistakes == GIVEN_BUGS[name]

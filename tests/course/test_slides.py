@@ -4,6 +4,7 @@ import html
 import re
 
 import pytest
+from flashlib.course.export.kit.listings import listings
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 from playwright.sync_api import sync_playwright
 
@@ -11,7 +12,6 @@ from flashlib.cli.main import main
 from flashlib.course import outline
 from flashlib.course.export import notebooks
 from flashlib.course.export.kit import deck, excerpts, markup, slides
-from flashlib.course.export.kit.listings import listings
 from flashlib.course.plans import PLANS, Teach
 from tests.browser import CHROMIUM
 

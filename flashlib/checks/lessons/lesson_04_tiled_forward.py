@@ -121,14 +121,16 @@ def check_visible_tiles(fn: Function) -> None:
             "from key tile to key tile?"
         ),
         approach=(
-            "Reshape k and v to (tiles, block_size, d), and scan over both. At each step find "
-            "the new maximum, rescale the old sum and output, and add the tile's."
+            "Loop over the tiles of queries, and inside that over the tiles of keys and values. "
+            "Python's `for` will do. At each step find the new maximum, rescale the old sum and "
+            "output, and add the tile's."
         ),
         nearly_the_code=(
             "new_m = jnp.maximum(m, s.max(axis=1, keepdims=True))\n"
             "keep, p = jnp.exp(m - new_m), jnp.exp(s - new_m)\n"
             "total, out = keep * total + p.sum(axis=1, keepdims=True), keep * out + p @ v_tile\n"
-            "Start from (-inf, 0, 0), divide at the end, and lax.map over the query tiles."
+            "m = new_m\n"
+            "Start each tile of queries from (-inf, 0, 0), and divide after its last tile of keys."
         ),
     ),
 )

@@ -97,17 +97,17 @@ def check_kernel_traffic(fn: Function) -> None:
     look="the position that it gives query 0, in each place where that is used",
     hints=Hints(
         nudge=(
-            "What is the position in the sequence of query 0? Where does the lesson's kernel use "
-            "a query's position?"
+            "What is the position in the sequence of query 0? Where does the kernel need a "
+            "query's position?"
         ),
         approach=(
-            "Pass len(k) - len(q) to the kernel with functools.partial, and add it to q_start. "
-            "Both the mask and the test for skipping need it. There is no logsumexp to write."
+            "Step (i, j) has query tile i and key tile j, and the output follows i. Add "
+            "len(k) - len(q) to q_start, since both the mask and the test for skipping need it."
         ),
         nearly_the_code=(
             "q_start, k_start = offset + i * block_size, j * block_size\n"
-            "Reset at j == 0, merge when is_visible(q_start, block_size, k_start, True), and "
-            "write at the last j."
+            "Reset the state at j == 0. Add the tile to it when k_start < q_start + block_size. "
+            "At j == pl.num_programs(1) - 1, divide, and write the result in out_ref.dtype."
         ),
     ),
     diagnoses={

@@ -28,20 +28,37 @@ def export(
     repository: Repository | None, with_solutions: bool, lessons: str | None
 ) -> dict[str, bytes]:
     """The files, by their paths."""
-    notebooks = read_course(with_solutions)
-    files = {name: [name] for name in notebooks} if lessons is None else _joins(lessons, notebooks)
-    homes = {part: file for file, parts in files.items() for part in parts}
-    for part in homes:
-        relink(notebooks[part], part, homes, repository, with_solutions)
     if lessons is not None:
-        notebooks = {
-            file: workshop.joined({part: notebooks[part] for part in parts})
-            for file, parts in files.items()
-        }
+        numbers = workshop.lesson_range(lessons)
+        stem = f"workshop_{numbers[0]}-{numbers[-1]}"
+        files = (f"{stem}.ipynb", f"{stem}_solutions.ipynb")
+        return for_a_host(joined(lessons, files, repository, with_solutions), repository)
+    notebooks = _read_course(with_solutions)
+    for name, notebook in notebooks.items():
+        _relink(notebook, name, {name: name for name in notebooks}, repository, with_solutions)
     return for_a_host(notebooks, repository)
 
 
-def read_course(with_solutions: bool) -> dict[str, NotebookNode]:
+def joined(
+    lessons: str, files: tuple[str, str], repository: Repository | None, with_solutions: bool
+) -> dict[str, NotebookNode]:
+    """A range of lessons with their exercises in the first file, and any solutions in the second."""
+    numbers, notebooks = workshop.lesson_range(lessons), _read_course(with_solutions)
+    parts = {
+        files[0]: workshop.parts(numbers, notebooks, "notebooks", "exercises"),
+        files[1]: workshop.parts(numbers, notebooks, "solutions"),
+    }
+    homes = {name: file for file, names in parts.items() for name in names}
+    for name in homes:
+        _relink(notebooks[name], name, homes, repository, with_solutions)
+    return {
+        file: workshop.joined({name: notebooks[name] for name in names})
+        for file, names in parts.items()
+        if names
+    }
+
+
+def _read_course(with_solutions: bool) -> dict[str, NotebookNode]:
     return {
         name: nbformat.v4.reads(content.decode())
         for name, content in contents.notebooks().items()
@@ -67,17 +84,7 @@ def for_a_host(
     return files
 
 
-def _joins(lessons: str, notebooks: Mapping[str, NotebookNode]) -> dict[str, list[str]]:
-    """A workshop's files, and the notebooks that go into each."""
-    numbers = workshop.lesson_range(lessons, notebooks)
-    stem = f"workshop_{numbers[0]}-{numbers[-1]}"
-    files = {f"{stem}.ipynb": workshop.parts(numbers, notebooks, "notebooks", "exercises")}
-    if solutions := workshop.parts(numbers, notebooks, "solutions"):
-        files[f"{stem}_solutions.ipynb"] = solutions
-    return files
-
-
-def relink(
+def _relink(
     notebook: NotebookNode,
     name: str,
     homes: Mapping[str, str],

@@ -20,11 +20,10 @@ restart, run it again and carry on from the top of any lesson or set of exercise
 OPENING_OF_SOLUTIONS = "# FlashAttention on TPUs: the workshop's solutions\n\n"
 
 
-def lesson_range(text: str, notebooks: Mapping[str, NotebookNode]) -> list[str]:
+def lesson_range(text: str) -> list[str]:
     """The numbers of the lessons in a range such as 01-07."""
-    known = sorted(
-        {PurePosixPath(name).name[:2] for name in notebooks if not name.startswith(contents.EXTRAS)}
-    )
+    names = [name for name in contents.notebooks() if not name.startswith(contents.EXTRAS)]
+    known = sorted({PurePosixPath(name).name[:2] for name in names})
     if not (numbers := contents.lesson_range(text, known)):
         raise ValueError(
             f"--workshop is {text!r}; pass the first and the last lesson, such as 01-07, "

@@ -89,7 +89,7 @@ def why_left_out(path: Path, wants_solutions: bool) -> str | None:
 
 def _is_a_solution(prose: list[str], path: Path) -> bool:
     """By its words, which outlast any editor. The first release's have the exercises' titles."""
-    is_titled = any(re.match(r"# Solutions \d\d: ", text) for text in prose)
+    is_titled = any(re.match(r"# Solutions( \d\d)?: ", text) for text in prose)
     is_named = path.parent.name == "solutions" or re.match(r"workshop_.*_solutions", path.name)
     return bool(is_titled or is_named) and any(t.startswith("**Why.**") for t in prose)
 

@@ -1,8 +1,11 @@
 """The look that every figure shares, and the picture that it ends as."""
 
 import base64
+import contextlib
+import contextvars
 import dataclasses
 import io
+from collections.abc import Iterator
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -15,6 +18,8 @@ from matplotlib.ticker import LogFormatter
 from flashlib.measure.comparison.palette import INK
 
 WIDTH = 9.0
+WALL_DPI = 200  # about a pixel for each of a full-HD projector's
+_is_for_a_wall = contextvars.ContextVar("is_for_a_wall", default=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +36,16 @@ class Picture:
 
     def __repr__(self) -> str:
         return self.alt
+
+
+@contextlib.contextmanager
+def for_a_wall() -> Iterator[None]:
+    """In this block a picture is sharper and has no title, since its slide states the finding."""
+    token = _is_for_a_wall.set(True)
+    try:
+        yield
+    finally:
+        _is_for_a_wall.reset(token)
 
 
 def canvas(
@@ -54,10 +69,13 @@ def picture(figure: Figure, shows: str, has_maths: bool = False) -> Picture:
     """
     if not has_maths:
         _keep_as_text(figure)
-    png = io.BytesIO()
+    png, alt = io.BytesIO(), f"{figure.get_suptitle()}. {shows}"
+    if _is_for_a_wall.get():
+        figure.suptitle("").set_in_layout(False)
+        figure.set_dpi(WALL_DPI)
     # Not with `savefig`, which goes through the whole figure twice.
     FigureCanvasAgg(figure).print_png(png, metadata={"Software": None})
-    return Picture(png.getvalue(), f"{figure.get_suptitle()}. {shows}")
+    return Picture(png.getvalue(), alt)
 
 
 def _keep_as_text(figure: Figure) -> None:

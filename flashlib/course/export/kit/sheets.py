@@ -7,44 +7,45 @@ from typing import NamedTuple
 
 from flashlib.course import contents
 from flashlib.course.export.kit import markup
-from flashlib.course.plans import Pause, Quiz, SetUp, Teach, WorkshopPlan, Write
+from flashlib.course.plans import Plan
 
 _QUESTION = re.compile(
-    r"^## ([^\n]+)\n(.*?)<details><summary>Answer</summary>(.*?)</details>", re.M | re.S
+    r"^## ([^\n]+)\n\nAfter: (\w+)\n(.*?)((?:^- \[.\] [^\n]+\n)+)([^#]*)", re.M | re.S
 )
+_CHOICE = re.compile(r"- \[(.)\] (.+)")
 
 
 class Question(NamedTuple):
     title: str
     text: str
-    answer: str
+    choices: dict[str, str]  # by their letters
+    letter: str
+    reason: str
 
 
-def timetable(plan: WorkshopPlan, with_solutions: bool) -> str:
-    return markup.filled(
-        "timetable.html", plan=plan, in_words=_in_words, with_solutions=with_solutions
-    )
+def timetable(plan: Plan, with_solutions: bool) -> str:
+    return markup.filled("timetable.html", plan=plan, with_solutions=with_solutions)
 
 
-def _in_words(slot: Teach | Write | SetUp | Quiz | Pause) -> str:
-    if isinstance(slot, Teach):
-        return f"Lesson {slot.lesson}: {'; '.join(slot.sections)}"
-    if isinstance(slot, Write):
-        return f"**They write** `{slot.exercise}`"
-    if isinstance(slot, SetUp):
-        return "Everyone runs the set-up cell. While it installs, go over what they know"
-    return slot.title if isinstance(slot, Pause) else "The quiz"
-
-
-def note(plan: WorkshopPlan, handout: str, link: str | None) -> str:
+def note(plan: Plan, handout: str, link: str | None) -> str:
     return markup.filled("note.txt", plan=plan, handout=handout, link=link)
 
 
-def summary() -> str:
-    return markup.filled("summary.html", text=contents.text_of("docs/summary.md"))
+def summary(plan: Plan) -> str:
+    text = contents.text_of(f"workshops/summaries/{plan.name}.md")
+    return markup.filled("summary.html", plan=plan, text=text)
 
 
-def quiz(plan: WorkshopPlan, is_key: bool) -> str:
-    known = {q[0]: Question(*q) for q in _QUESTION.findall(contents.text_of("docs/quiz.md"))}
-    questions = [known[title] for title in plan.questions]
-    return markup.filled("quiz.html", plan=plan, questions=questions, is_key=is_key)
+def quiz(plan: Plan, is_key: bool) -> str:
+    return markup.filled("quiz.html", plan=plan, questions=questions(plan), is_key=is_key)
+
+
+def questions(plan: Plan) -> list[Question]:
+    """Those that follow slides which the plan shows."""
+    found = []
+    for title, part, text, choices, why in _QUESTION.findall(contents.text_of("workshops/quiz.md")):
+        if part in plan.parts:
+            ticks, words = zip(*_CHOICE.findall(choices))  # noqa: B905, for Python 3.9
+            lettered = {chr(ord("a") + n): choice for n, choice in enumerate(words)}
+            found.append(Question(title, text, lettered, [*lettered][ticks.index("x")], why))
+    return found
