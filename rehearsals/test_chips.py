@@ -1,4 +1,4 @@
-"""Every lesson and extra, whole, with each stand-in chip attached. Their figures are made up."""
+"""Every lesson, extra and workshop, whole, with each stand-in chip attached. Their figures are made up."""
 
 import os
 
@@ -6,7 +6,7 @@ import nbclient
 import nbformat
 import pytest
 
-from tests.cells import TAUGHT
+from tests.cells import TAUGHT, WORKSHOPS
 from tools import record
 
 ATTACH = (
@@ -16,7 +16,7 @@ FAULTS = ("NoneType", "a number is missing", "Traceback")
 
 
 @pytest.mark.parametrize("kind", ["v5e", "v6e", "unknown", "gpu"])
-@pytest.mark.parametrize("path", TAUGHT, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", TAUGHT + WORKSHOPS, ids=lambda path: path.stem)
 def test_it_runs_to_the_end_with_no_figure_missing(path, kind, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     notebook.cells.insert(

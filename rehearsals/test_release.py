@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 
+import nbformat
 import pytest
 from nbclient.exceptions import CellExecutionError
 
@@ -151,6 +152,31 @@ def test_grade_finds_only_the_learners_work_in_a_copy_and_a_handout(commit, envi
         rows = {row.pop("file"): {*row.values()} for row in csv.DictReader(file)}
     names = ["alice/exercises/01_naive_attention.ipynb", "bob/workshop_01-07.ipynb"]
     assert rows == {name: {"not attempted", "0"} for name in names}
+
+
+@pytest.mark.parametrize("plan", ["90-minute", "half-day", "two-day"])
+def test_a_released_handout_is_marked_out_of_the_same_exercises(plan, environment, tmp_path):
+    release, kit = unpack("c036dc3", tmp_path), tmp_path / "kit"
+    export = [sys.executable, "-m", "flashlib", "export", kit, "--plan", plan]
+    subprocess.run(export, cwd=release, check=True)
+    handout, solved = (
+        nbformat.read(kit / f"{plan}_{n}.ipynb", 4) for n in ("handout", "solutions")
+    )
+    answers = [cell.source for cell in solved.cells if "answer" in cell.metadata.get("tags", [])]
+    stubs = [cell for cell in handout.cells if "raise NotImplementedError" in cell.source]
+    for stub, answer in zip(stubs, answers, strict=True):
+        stub.source = answer
+    nbformat.write(handout, kit / "mine.ipynb")
+    table = tmp_path / "marks.csv"
+    environment.run(
+        environment.python, "-m", "flashlib", "grade", kit, "--plan", plan, "--csv", table
+    )
+    with table.open(encoding="utf-8-sig", newline="") as file:
+        rows = {row.pop("file"): {*row.values()} for row in csv.DictReader(file)}
+    assert rows == {
+        f"{plan}_handout.ipynb": {"not attempted", "0"},
+        "mine.ipynb": {"passed", str(len(answers))},
+    }
 
 
 @pytest.mark.parametrize("commit", RELEASES)

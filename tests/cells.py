@@ -8,6 +8,7 @@ import nbformat
 LESSONS = Path(__file__).parents[1] / "notebooks"
 EXTRAS = sorted(LESSONS.glob("extras/*.ipynb"))
 TAUGHT = [*sorted(LESSONS.glob("*.ipynb")), *EXTRAS]
+WORKSHOPS = sorted(LESSONS.parent.glob("workshops/*.ipynb"))
 
 
 def run_cells(lesson, /, *texts, **names):

@@ -1,10 +1,15 @@
 """The kernels that docs/status.md lists, each at a size that a lesson or a model would use."""
 
+import ast
+import math
 from functools import partial
 
 import jax
+import nbformat
 import numpy as np
 import pytest
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
 
 import flashlib
 from flashlib import measure
@@ -13,6 +18,7 @@ from flashlib.copies import fetching_decode
 from flashlib.measure import shaped
 from flashlib.paged import paged_decode
 from flashlib.panel_product import panel_matmul
+from tests.cells import LESSONS
 from tests.lowering import kernels_on
 from tests.measure.compiling import by_compiler, needs_compiler
 from tools import answers
@@ -35,6 +41,16 @@ def traced_scale(scale, *qkv):
     return flashlib.attention(*qkv, scale=scale)
 
 
+def workshop_kernel(block_size):
+    cells = nbformat.read(LESSONS.parent / "workshops/half-day.ipynb", 4).cells
+    names = {"math": math, "jax": jax, "jnp": jax.numpy, "lax": jax.lax, "pl": pl, "pltpu": pltpu}
+    for cell in cells:
+        if cell.cell_type == "code":
+            functions = [n for n in ast.parse(cell.source).body if isinstance(n, ast.FunctionDef)]
+            exec(compile(ast.Module(functions, []), "half-day", "exec"), names)
+    return partial(names["prefill_attention"], block_size=block_size)
+
+
 HEADS, POOL, CACHE = shaped(4, 16384, 128), shaped(256, 2048, 128), shaped(2, 8192, 8, 128)
 CAUSAL = np.stack([np.zeros(16384), np.arange(16384) + 1]).astype("int32")
 TABLE, FILLS = np.arange(256, dtype="int32").reshape(64, 4), np.full(64, 8000, "int32")
@@ -53,6 +69,7 @@ CALLS = [  # the name on the page, how many kernels, the function and its argume
         [shaped(256, 512, 128, dtype="f4"), TABLE[0]],
     ),
     ("anchored_attention", 1, anchored, [*[HEADS] * 3, np.int32([512, 512, 1000, 8000])]),
+    ("prefill_attention", 1, workshop_kernel(1024), [shaped(8192, 128)] * 3),
     ("attention", 2, partial(with_gradients, flashlib.attention), [CACHE] * 3),
     ("attention", 2, partial(with_gradients, traced_scale), [SCALE, CACHE, CACHE, CACHE]),
     ("attention", 1, traced_scale, [SCALE, shaped(2, 1, 8, 128), CACHE, CACHE]),

@@ -30,7 +30,7 @@ import pytest
 
 KEYS = {"name", "change", "rerun_from", "rerun_to", "then", "shows", "never_shows"}
 AS_A_LEARNER = "import os; os.environ['FLASHLIB_COMPILER'] = 'off'"
-LESSONS = ("notebooks/*.ipynb", "notebooks/extras/*.ipynb")
+LESSONS = ("notebooks/*.ipynb", "notebooks/extras/*.ipynb", "workshops/*.ipynb")
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -118,8 +118,8 @@ def _fail(message: str) -> NoReturn:
 
 
 def edits_file(lesson: Path) -> Path:
-    notebooks = next(folder for folder in lesson.parents if folder.name == "notebooks")
-    return notebooks.parent / "tests/edits" / f"{lesson.stem}.toml"
+    top = next(folder for folder in lesson.parents if folder.name in ("notebooks", "workshops"))
+    return top.parent / "tests/edits" / f"{lesson.stem}.toml"
 
 
 def _tests(lesson: Any) -> list[SurvivesAnEdit]:

@@ -1,52 +1,71 @@
-"""The slides and the printed sheets, in a browser with no network."""
+"""The slides and the printed sheets, as text and in a browser with no network."""
 
-import html
+import functools
 import re
 
+import nbformat
 import pytest
-from flashlib.course.export.kit.listings import listings
-from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 from playwright.sync_api import sync_playwright
 
 from flashlib.cli.main import main
-from flashlib.course import outline
-from flashlib.course.export import notebooks
-from flashlib.course.export.kit import deck, excerpts, markup, slides
-from flashlib.course.plans import PLANS, Teach
+from flashlib.course import contents
+from flashlib.course.export.kit import deck, markup
+from flashlib.course.plans import PLANS
 from tests.browser import CHROMIUM
+from tests.cells import LESSONS
 
-SMALLEST_TYPE = 18  # pixels of the slide's 720
-
-
-def test_a_prediction_is_asked_on_one_slide_and_answered_on_the_next():
-    printed = new_output("stream", name="stdout", text="42\n")
-    cells = [
-        new_markdown_cell("## A sum\n\nFirst words. The sum is\n\n$$a + b.$$\n\n**Predict:** why?"),
-        new_code_cell('print(6 * 7)\nclaim("it is", True)', outputs=[printed]),
-        new_markdown_cell("Because it is. " + "More words. " * 30),
-        new_markdown_cell("A **term**. **A sum is the same in any order.**"),
-    ]
-    formula, question, answer, point = slides.slides_of(outline.Section(2, "A sum", cells))
-    assert "The sum is" in formula.body and "<math" in formula.body
-    assert "why?" in question.body and not re.search("42|Because", str(question))
-    assert "42" in answer.body and "Because it is." in answer.body
-    assert answer.body.count("More words") < answer.notes[0].count("More words") == 30
-    assert "in any order" in point.body and "term" not in point.body
+MOST_SLIDES = {"90-minute": 25, "half-day": 50, "two-day": 110}
+TITLE = """</title><script>throw 1</script> {{ 7 * 7 }} $x$ **R&D** "l'été" <b>"""
+every_plan = pytest.mark.parametrize("name", PLANS)
 
 
-def test_long_code_loses_its_types_and_claims_and_is_shared_out_whole():
-    steps = [f"    x = x + {n}" for n in range(40)]
-    header = [
-        "def f(",
-        '    x: Float[Array, "q"],',
-        "    *rest: Ref,",
-        "    on: bool = True,",
-        "):",
-    ]
-    shares = listings("\n".join([*header, *steps, 'claim("it is", True)']))
-    lines = [html.unescape(re.sub("<.*?>", "", share)).splitlines() for share in shares]
-    assert [len(share) for share in lines] == [21, 20]
-    assert [*lines[0], *lines[1]] == ["def f(x, *rest, on=True):", *steps]
+@functools.cache
+def slides(name, with_solutions=True):
+    return list(deck.slides(PLANS[name], with_solutions))
+
+
+def code_on(slide):
+    return "".join(re.findall(r"```python\n(.*?)```", slide.body, re.S)).splitlines()
+
+
+@every_plan
+def test_a_deck_is_short_a_third_pictures_and_has_an_agenda_the_chip_and_a_summary(name):
+    shown = slides(name)
+    count = len(shown) + 1  # the title
+    assert count <= MOST_SLIDES[name]
+    assert sum("<img" in slide.body for slide in shown) >= count / 3
+    agendas = "".join(slide.body for slide in shown if 'class="agenda"' in slide.body)
+    assert agendas.count("<time>") == len(PLANS[name].slots)
+    assert any("HBM joins VMEM by a narrow link" in slide.body for slide in shown)
+    assert shown[-1].title.startswith("You wrote FlashAttention")
+    assert sum(bool(slide.when) for slide in shown) == len(PLANS[name].slots)
+
+
+@every_plan
+def test_a_slide_has_a_title_of_its_own_one_exhibit_and_notes_that_answer_their_question(name):
+    titles = [slide.title for slide in slides(name) if "we go on" not in slide.title]
+    assert len({*titles}) == len(titles)
+    for slide in slides(name):
+        assert len(slide.title.split()) >= 4 and slide.notes.strip(), slide.title
+        kinds = ("<img", "```python", "\n| :-: |", "\n| --- |")
+        exhibits = sum(map(slide.body.count, kinds)) + ("$$" in slide.body)
+        assert exhibits <= 1 and len(code_on(slide)) <= 12, slide.title
+        is_teaching = exhibits and not slide.title.startswith("Your turn")
+        assert bool(re.search(r"^Ask: .*\n\nAnswer: ", slide.notes, re.M | re.S)) >= is_teaching
+
+
+def test_every_file_of_slides_is_shown():
+    files = {path.stem for path in LESSONS.parent.glob("workshops/slides/*")}
+    assert files == {part for plan in PLANS.values() for part in plan.parts}
+
+
+@pytest.mark.parametrize("name", ["90-minute", "half-day"])
+def test_an_answer_on_the_wall_is_the_notebooks_and_goes_with_the_solutions(name):
+    cells = nbformat.v4.reads(contents.text_of(f"workshops/{name}.ipynb")).cells
+    solved = "".join(cell.source for cell in cells if "answer" in cell.metadata.get("tags", []))
+    spoilers = [slide for slide in slides(name) if slide not in slides(name, with_solutions=False)]
+    assert spoilers == [slide for slide in slides(name) if "new_m" in "".join(code_on(slide))] != []
+    assert not [line for slide in spoilers for line in code_on(slide) if line.strip() not in solved]
 
 
 def test_a_formula_keeps_its_thousands_together_and_a_function_apart():
@@ -56,40 +75,16 @@ def test_a_formula_keeps_its_thousands_together_and_a_function_apart():
 
 
 @pytest.fixture(scope="module")
-def course():
-    return notebooks.read_course(with_solutions=True)
-
-
-@pytest.mark.parametrize("name", PLANS)
-def test_no_prediction_picture_or_paragraph_of_a_taught_section_is_lost(name, course):
-    plan = PLANS[name]
-    made = [shown for _, shown in deck.slots(plan, course, with_solutions=True)][1:]
-    for (*_, slot), shown in zip(plan.entries(), made, strict=True):
-        if isinstance(slot, Teach):
-            cells = [cell for section in excerpts.taught(course, slot) for cell in section.cells]
-            asked = sum(cell.source.count(outline.PREDICT) for cell in cells)
-            kinds = [slide.kind for slide in shown]
-            assert [kinds[n + 1] for n, k in enumerate(kinds) if k == "predict"] == [
-                "answer"
-            ] * asked
-            outputs = [output for cell in cells for output in cell.get("outputs", [])]
-            pictures = sum("image/png" in output.get("data", {}) for output in outputs)
-            assert sum(slide.body.count("<img") for slide in shown) == pictures
-            said = {note for slide in shown for note in slide.notes}
-            passages = [passage for cell in cells for passage in slides.passages_of(cell)]
-            assert {passage.text for passage in passages if passage.kind == "prose"} <= said
-
-
-@pytest.fixture(scope="module")
 def opened(tmp_path_factory):
     if not CHROMIUM:
         pytest.skip("no Chromium")
-    folder, troubles = tmp_path_factory.mktemp("kits"), []
+    folder, troubles = tmp_path_factory.mktemp("kits") / "l'été #1", []
     for name in PLANS:
-        assert main(["export", str(folder), "--plan", name]) == 0
+        title = ["--title", TITLE] if name == "90-minute" else []
+        assert main(["export", str(folder), "--plan", name, *title]) == 0
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        context = browser.new_context(offline=True, viewport={"width": 1024, "height": 768})
+        context = browser.new_context(offline=True, viewport={"width": 1280, "height": 720})
         context.on("requestfailed", lambda request: troubles.append(request.url))
         context.on("weberror", lambda error: troubles.append(error.error))
 
@@ -102,38 +97,70 @@ def opened(tmp_path_factory):
     assert not troubles
 
 
+def pages_in(pdf):
+    return len(re.findall(rb"/Type /Page\b", pdf))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", PLANS)
-def test_every_slide_fits_in_type_that_can_be_read(name, opened):
-    shown = opened(f"{name}_slides.html").evaluate(
-        """() => [...document.querySelectorAll("section")].map(() => {
-            const slide = document.querySelector("section.shown");
-            const body = slide.querySelector(".body").cloneNode(true);
-            for (const code of body.querySelectorAll("pre, code")) code.remove();
-            const size = parseFloat(slide.querySelector(".room").style.fontSize);
-            dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight" }));
-            dispatchEvent(new HashChangeEvent("hashchange"));  // now, and not in a later task
-            return [Number(slide.id), size, body.textContent];
+@every_plan
+def test_every_slide_fits_with_its_picture_large_and_no_markup_showing(name, opened):
+    page = opened(f"{name}_slides.html")
+    page.wait_for_function("Reveal.isReady()")
+    faults = page.evaluate(
+        r"""() => Reveal.getSlides().slice(1).flatMap((slide, n) => {
+            Reveal.slide(n + 1);
+            const body = slide.querySelector(".body"), room = body.getBoundingClientRect();
+            const spills = [...body.children].some(part => {
+                const box = part.getBoundingClientRect();
+                const isWide = part.scrollWidth > room.width + 1;
+                return isWide || box.top < room.top - 1 || box.bottom > room.bottom + 1;
+            });
+            const image = slide.querySelector("img");
+            const isSmall = image && image.height / image.naturalHeight * image.naturalWidth < 1000;
+            const words = slide.cloneNode(true);
+            for (const code of words.querySelectorAll("code")) code.remove();
+            const isRaw = /[$\\`]|\*\*|None|undefined/.test(words.textContent.replace("None of", ""));
+            return spills || isSmall || isRaw ? [[n + 2, spills, isSmall, isRaw]] : [];
         })"""
     )
-    assert [number for number, *_ in shown] == list(range(1, len(shown) + 1))
-    assert not [(number, size) for number, size, _ in shown if size < SMALLEST_TYPE]
-    assert not [(number, words) for number, _, words in shown if re.search(r"[$\\]|\*\*", words)]
+    assert page.evaluate("Reveal.getIndices().h") == len(slides(name))
+    assert faults == []
 
 
 @pytest.mark.slow
-def test_the_notes_follow_the_slides_in_a_window_that_the_class_does_not_see(opened):
-    page = opened("half-day_slides.html")
+def test_the_speakers_view_follows_the_slides_and_the_class_does_not_see_it(opened):
+    page, note = opened("half-day_slides.html"), "Pair anyone whose set-up fails"
+    page.wait_for_function("Reveal.isReady()")
     with page.expect_popup() as popup:
-        page.keyboard.press("n")
-    popup.value.keyboard.press("ArrowRight")
-    popup.value.get_by_text(deck.SET_UP_NOTES[0]).wait_for()
-    assert page.locator("section:visible h1").inner_text() == "Set up"
-    assert not page.get_by_text(deck.SET_UP_NOTES[0]).is_visible()
+        page.keyboard.press("s")
+    popup.value.get_by_text("Leave this up as people arrive").wait_for()
+    page.keyboard.press("ArrowRight")
+    popup.value.get_by_text(note).wait_for()
+    coming = popup.value.frame_locator("#upcoming-slide iframe")
+    coming.locator("section.present").get_by_text("Today you write code").wait_for()
+    assert page.locator("section.present h2").inner_text() == "Start your notebook now"
+    assert not page.get_by_text(note).is_visible()
 
 
 @pytest.mark.slow
+def test_the_timetables_link_prints_each_slide_and_then_its_notes(opened):
+    page, count = opened("90-minute_timetable.html"), len(slides("90-minute")) + 1
+    page.get_by_text("print-pdf").click()
+    page.wait_for_function(f"document.querySelectorAll('.speaker-notes-pdf').length == {count}")
+    assert pages_in(page.pdf(prefer_css_page_size=True)) == 2 * count
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["slides", "quiz", "quiz_key", "summary", "timetable"])
+def test_a_teachers_title_stays_text(file, opened):
+    page = opened(f"90-minute_{file}.html")
+    assert page.title().startswith(TITLE)
+    assert page.get_by_text(TITLE).first.is_visible()
+
+
+@pytest.mark.slow
+@every_plan
 @pytest.mark.parametrize("paper", ["A4", "Letter"])
-def test_the_summary_prints_on_one_page(paper, opened):
-    pdf = opened("half-day_summary.html").pdf(format=paper)
-    assert len(re.findall(rb"/Type /Page\b", pdf)) == 1
+def test_the_summary_prints_on_one_page_and_the_quiz_on_one_sheet(name, paper, opened):
+    assert pages_in(opened(f"{name}_summary.html").pdf(format=paper)) == 1
+    assert pages_in(opened(f"{name}_quiz.html").pdf(format=paper)) <= 2

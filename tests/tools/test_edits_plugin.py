@@ -8,6 +8,7 @@ import nbclient
 import nbformat
 import pytest
 
+from tests.cells import WORKSHOPS
 from tools import edits_plugin, lessons, record
 
 pytestmark = pytest.mark.slow  # as the edits themselves are
@@ -172,6 +173,9 @@ def test_an_edit_that_does_not_fit_its_lesson_fails(edit, words):
 
 
 def test_every_lesson_has_its_edits():
-    expected = {edits_plugin.edits_file(path) for path in record.ROOT.glob("notebooks/*.ipynb")}
+    expected = {
+        edits_plugin.edits_file(path)
+        for path in [*record.ROOT.glob("notebooks/*.ipynb"), *WORKSHOPS]
+    }
     allowed = map(edits_plugin.edits_file, record.ROOT.glob("notebooks/extras/*.ipynb"))
     assert expected <= set(record.ROOT.glob("tests/edits/*.toml")) <= {*expected, *allowed}

@@ -82,7 +82,9 @@ def test_a_formula_is_cut_only_outside_its_brackets():
 
 
 def test_links_in_code_are_left_alone():
-    text = "`f[0](README.md)` [a](../exercises) [b](../NOTICE) [c](quiz.md) [d](../tests)"
+    text = (
+        "`f[0](README.md)` [a](../exercises) [b](../NOTICE) [c](../workshops/quiz.md) [d](../tests)"
+    )
     relinked, files = links.relinked(text, "docs/a.md", with_solutions=False)
     assert relinked == "`f[0](README.md)` [a](../exercises/index.md) [b](../files/NOTICE.md) c d"
     assert files == {"NOTICE"}
@@ -138,7 +140,7 @@ def test_a_folder_of_other_things_or_a_file_is_left_alone(tmp_path, name):
 
 def test_an_earlier_site_is_deleted_and_nothing_else(tmp_path):
     site, earlier, fresh = (tmp_path / name for name in ("site", "earlier", "fresh"))
-    for path in (earlier / "solutions/01.html", earlier / "docs/quiz.html", fresh / "index.html"):
+    for path in (earlier / "solutions/01.html", earlier / "docs/ring.html", fresh / "index.html"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("text")
     destination.replace(site, earlier)
@@ -151,7 +153,7 @@ def test_an_earlier_site_is_deleted_and_nothing_else(tmp_path):
 
 
 @pytest.mark.parametrize("with_solutions", [True, False])
-def test_the_solutions_and_the_quiz_leave_no_word_or_link_behind(tmp_path, with_solutions):
+def test_the_solutions_leave_no_word_or_link_behind(tmp_path, with_solutions):
     staging.stage(tmp_path / "sources", tmp_path / "pages", {}, with_solutions)
     paths = [path for path in (tmp_path / "sources").rglob("*") if path.suffix in (".md", ".rst")]
     texts = "\n".join(path.read_text(encoding="utf-8") for path in paths)
@@ -159,9 +161,9 @@ def test_the_solutions_and_the_quiz_leave_no_word_or_link_behind(tmp_path, with_
     assert {"solutions/" in notebook for notebook in downloads} == {with_solutions}
     assert not [notebook for notebook in downloads if "# Exercises " not in notebook]
     spoilers = ["only the old total needs converting", "Solutions 03", "any finite shift gives"]
-    spoilers += [r"\]\([./]*solutions/(\d|index)", r"\n/solutions/", r"quiz\.md\)", r"\n/docs/quiz"]
+    spoilers += [r"\]\([./]*solutions/(\d|index)", r"\n/solutions/"]
     assert [s for s in spoilers if re.search(s, texts)] == (spoilers if with_solutions else [])
-    assert any([*tmp_path.rglob("solutions*"), *tmp_path.rglob("quiz*")]) == with_solutions
+    assert any(tmp_path.rglob("solutions*")) == with_solutions
 
 
 def test_the_options_reach_the_build_and_its_faults_fail_the_command(tmp_path, monkeypatch):

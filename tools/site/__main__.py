@@ -29,7 +29,7 @@ def main(arguments: list[str] | None = None) -> None:
         metavar="LESSONS",
         help="whose widgets move: all (the default), none, or a list such as 03,05",
     )
-    add("--no-solutions", action="store_true", help="leave out the solutions and the quiz")
+    add("--no-solutions", action="store_true", help="leave out the solutions")
     options = parser.parse_args(arguments)
     problems = build(options.directory, options.frames, with_solutions=not options.no_solutions)
     print(f"Open {options.directory / 'index.html'} in a browser.")

@@ -10,8 +10,8 @@ HOME = "README.md"
 CHANGES = "CHANGELOG.md"
 API = "api/index.md"
 PARTS = {"00": "Part I: build it", "09": "Part II: use it"}  # by their first lessons
-# The mutants are lines of the solutions, and the quiz has its key.
-SPOILERS = ("solutions", "docs/quiz.md", "benchmarks/equivalent_mutants.toml")
+# The mutants are lines of the solutions, and the workshops have their answers.
+SPOILERS = ("solutions", "workshops", "benchmarks/equivalent_mutants.toml")
 
 
 def is_spoiler(source: str) -> bool:

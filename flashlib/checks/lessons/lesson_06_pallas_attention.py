@@ -94,7 +94,10 @@ def check_kernel_traffic(fn: Function) -> None:
 @lesson.exercise(
     "prefill_attention",
     arguments=("q", "k", "v", "block_size", "interpret"),
-    look="the position that it gives query 0, in each place where that is used",
+    look=(
+        "the position that it gives query 0, in each place where that is used, and whether each "
+        "step stores all three parts of the state"
+    ),
     hints=Hints(
         nudge=(
             "What is the position in the sequence of query 0? Where does the kernel need a "
@@ -105,9 +108,11 @@ def check_kernel_traffic(fn: Function) -> None:
             "len(k) - len(q) to q_start, since both the mask and the test for skipping need it."
         ),
         nearly_the_code=(
-            "q_start, k_start = offset + i * block_size, j * block_size\n"
-            "Reset the state at j == 0. Add the tile to it when k_start < q_start + block_size. "
-            "At j == pl.num_programs(1) - 1, divide, and write the result in out_ref.dtype."
+            "q_start, k_start = len(k) - len(q) + i * block_size, j * block_size\n"
+            "The index maps return (i, 0) for q and the output, and (j, 0) for k and v.\n"
+            "Reset the state at j == 0. When k_start < q_start + block_size, add the tile, and "
+            "store the state back. At j == pl.num_programs(1) - 1, divide, and write the result "
+            "in out_ref.dtype."
         ),
     ),
     diagnoses={

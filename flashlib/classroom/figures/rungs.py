@@ -63,10 +63,9 @@ def _finding(yours: Sequence[Row]) -> str:
         first, *_, last = published.ladder().values()
         return f"On a real TPU, the kernel needs {_shares(first, last)}"
     first, last = yours[0].reading, yours[-1].reading
-    if len(yours) == 1:
-        which = "first rung" if yours[0].version == "naive" else "rung"
-        return f"The ladder: {yours[0].version} attention is your {which}"
-    if not all(reading.footprint and reading.time for reading in (first, last)):
+    if [row.version for row in yours] == ["naive"]:
+        return "The ladder: naive attention is your first rung"
+    if len(yours) == 1 or not all(reading.footprint and reading.time for reading in (first, last)):
         return "The ladder, with your rungs so far"
     return f"The ladder: your {yours[-1].version} version needs {_shares(first, last)}"
 

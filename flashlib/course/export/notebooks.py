@@ -42,7 +42,7 @@ def export(
 def joined(
     lessons: str, files: tuple[str, str], repository: Repository | None, with_solutions: bool
 ) -> dict[str, NotebookNode]:
-    """A range of lessons with their exercises in the first file, and any solutions in the second."""
+    """Some lessons with their exercises in the first file, and any solutions in the second."""
     numbers, notebooks = workshop.lesson_range(lessons), _read_course(with_solutions)
     parts = {
         files[0]: workshop.parts(numbers, notebooks, "notebooks", "exercises"),

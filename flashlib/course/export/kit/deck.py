@@ -37,9 +37,7 @@ _PARTS = jinja2.Environment(
     trim_blocks=True,
 )
 _PARTS.globals.update(figures=figures, exhibits=exhibits, v5e=measure.CHIPS["v5e"])
-_PARTS.filters.update(
-    bytes=measure.format_bytes, seconds=measure.format_seconds, whole="{:,.0f}".format
-)
+_PARTS.filters.update(bytes=measure.format_bytes, whole="{:,.0f}".format)
 
 
 def slides(plan: Plan, with_solutions: bool) -> Iterator[Slide]:

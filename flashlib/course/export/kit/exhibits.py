@@ -1,8 +1,6 @@
 """The slides' pictures and numbers that need data. None of them touches an attached device."""
 
-import dataclasses
 import functools
-from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -10,37 +8,38 @@ import numpy as np
 from flashlib import measure
 from flashlib.classroom import figures
 from flashlib.classroom.figures.charts import Metric
-from flashlib.measure import Quantity, Reading, Row, Workload, published
+from flashlib.measure import Quantity, Reading, Workload, published
 from flashlib.pallas_forward import pallas_attention
 
-BLOCK, DIM = 1024, 128
+LENGTH, DIM, BLOCK = 8192, 128, 1024
 BLOCK_SIZES = (128, 256, 512, 1024, 2048)
-# They are Part I's, and JAX's own attention as the baseline that people really use.
-FIELD = ("naive", "chunked", "tiled", "pallas", "jax.nn")
 
 
-def _priced(jobs: Sequence[Workload], versions: Sequence[str]) -> list[Row]:
-    return measure.compare(jobs, versions, use_device=False)
-
-
-def cost(version: str, length: int = 8192, **job: bool) -> Reading:
-    """Of 8 heads on a v5e, as on the lessons' scoreboards."""
-    return _priced([Workload(length, **job)], [version])[0].reading
+def cost(version: str, gradients: bool = False) -> Reading:
+    """Of 8 heads of 8,192 tokens on a v5e, as on the lessons' scoreboards."""
+    job = Workload(LENGTH, gradients=gradients)
+    return measure.compare([job], [version], use_device=False)[0].reading
 
 
 def cited(version: str) -> Reading:
     return published.ladder()[version]
 
 
-def your_ladder(*versions: str, gradients: bool = False) -> figures.Picture:
-    job = dataclasses.replace(published.LADDER_JOB, gradients=gradients)
-    how = {"chip": published.LADDER_CHIP, "use_device": False, "using": "trace"}
-    return figures.ladder(measure.compare([job], versions, **how))
+def your_ladder(*versions: str) -> figures.Picture:
+    job, chip = published.LADDER_JOB, published.LADDER_CHIP
+    rows = measure.compare([job], versions, chip=chip, use_device=False, using="trace")
+    return figures.ladder(rows)
 
 
-def over_length(metric: Metric, gradients: bool = False) -> figures.Picture:
+def over_length(metric: Metric, *versions: str, gradients: bool = False) -> figures.Picture:
     jobs = [Workload(n, gradients=gradients) for n in measure.LENGTHS]
-    return figures.over_length(f"Each version's {metric}", _priced(jobs, FIELD), metric)
+    rows = measure.compare(jobs, versions, use_device=False)
+    return figures.over_length(f"Each version's {metric}", rows, metric)
+
+
+def times_with_gradients() -> figures.Picture:
+    times = {name: cost(name, gradients=True) for name in ("naive", "chunked", "tiled", "pallas")}
+    return figures.time_bars("Recomputing is the fastest", {"with gradients": times})
 
 
 def running_maximum(tile: int) -> figures.Picture:
@@ -49,7 +48,7 @@ def running_maximum(tile: int) -> figures.Picture:
 
 
 def causal_weights() -> figures.Picture:
-    raw = np.exp(np.random.default_rng(0).normal(size=(12, 12)))
+    raw = np.exp(np.random.default_rng(0).uniform(size=(6, 6)))
     full, causal = (x / x.sum(axis=1, keepdims=True) for x in (raw, np.tril(raw)))
     return figures.attention_map(full, causal)
 
@@ -69,10 +68,12 @@ def traffic_by_block(length: int = 32768) -> figures.Picture:
     """As the handouts count it: naive attention's scores cross three times."""
     job = Workload(length, heads=1)
     tiled = {size: (2 + 2 * length // size) * job.array_bytes for size in BLOCK_SIZES}
-    naive = dict.fromkeys(BLOCK_SIZES, 4 * job.array_bytes + 3 * job.score_bytes)
+    whole = 4 * job.array_bytes + 3 * job.score_bytes
+    name = f"naive: {measure.format_bytes(whole)}"
+    naive = figures.Curve(name, dict.fromkeys(BLOCK_SIZES, whole), "estimated", version="naive")
     return figures.lines(
         "Larger blocks mean less traffic",
-        [figures.Curve("naive", naive, "estimated"), figures.Curve("tiled", tiled, "estimated")],
+        [naive, figures.Curve("tiled", tiled, "estimated")],
         x="block size B",
         y=f"traffic, one head of {length:,} tokens",
         unit="bytes",
@@ -80,7 +81,7 @@ def traffic_by_block(length: int = 32768) -> figures.Picture:
 
 
 def block_sizes() -> figures.Picture:
-    x = measure.shaped(8, 8192, DIM)
+    x = measure.shaped(8, LENGTH, DIM)
 
     def price(block_q: int, block_k: int) -> Reading:
         kernel = functools.partial(pallas_attention, block_q=block_q, block_k=block_k)
@@ -95,12 +96,10 @@ def _real_runs() -> list[published.V5eRun]:
 
 
 def real_block_sizes() -> figures.Picture:
-    cases = {
-        "{:,} × {:,}".format(*run.blocks): {
-            "jax flash": Quantity(run.seconds, "seconds", "cited", "RKKatakam")
-        }
-        for run in sorted(_real_runs(), key=lambda run: -run.seconds)
-    }
+    cases = {}
+    for run in sorted(_real_runs(), key=lambda run: -run.seconds):
+        time = Quantity(run.seconds, "seconds", "cited", "measured by RKKatakam")
+        cases["{:,} × {:,}".format(*run.blocks)] = {"jax flash": time}
     return figures.time_bars("On a real v5e, small blocks are several times slower", cases)
 
 
