@@ -1,4 +1,4 @@
-"""Every lesson, extra and workshop, whole, with each stand-in chip attached. Their figures are made up."""
+"""Every lesson, extra and workshop, with each stand-in chip attached. Their figures are made up."""
 
 import os
 

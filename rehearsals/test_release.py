@@ -168,9 +168,8 @@ def test_a_released_handout_is_marked_out_of_the_same_exercises(plan, environmen
         stub.source = answer
     nbformat.write(handout, kit / "mine.ipynb")
     table = tmp_path / "marks.csv"
-    environment.run(
-        environment.python, "-m", "flashlib", "grade", kit, "--plan", plan, "--csv", table
-    )
+    grade = ["grade", kit / f"{plan}_handout.ipynb", kit / "mine.ipynb", "--plan", plan]
+    environment.run(environment.python, "-m", "flashlib", *grade, "--csv", table)
     with table.open(encoding="utf-8-sig", newline="") as file:
         rows = {row.pop("file"): {*row.values()} for row in csv.DictReader(file)}
     assert rows == {

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -157,14 +158,17 @@ def test_a_handout_runs_past_right_wrong_and_missing_answers(name, kits, tmp_pat
 
 @pytest.mark.slow
 @own_notebooks
-def test_the_answers_get_full_marks_and_the_solutions_are_nobodys_work(name, kits, tmp_path):
+def test_the_answers_get_full_marks_and_a_copy_of_the_solutions_none(name, kits, tmp_path):
     (folder := tmp_path / "class").mkdir()
     nbformat.write(answered(handout(kits, name), answers(name)), folder / "mine.ipynb")
-    for file in (f"{name}_handout.ipynb", f"{name}_solutions.ipynb"):
-        (folder / file).write_bytes((kits / file).read_bytes())
-    assert grade(tmp_path, folder, "--plan", name, "--timeout", "120") == {
+    blank, solutions = kits / f"{name}_handout.ipynb", kits / f"{name}_solutions.ipynb"
+    shutil.copy(solutions, folder / "copied.ipynb")
+    marks = grade(tmp_path, folder, blank, solutions, "--plan", name, "--timeout", "120")
+    assert all("the course's own solutions" in mark for mark in marks.pop("copied.ipynb").values())
+    assert marks == {
         "mine.ipynb": dict.fromkeys(PLANS[name].exercises, "passed"),
-        f"{name}_handout.ipynb": dict.fromkeys(PLANS[name].exercises, "not attempted"),
+        solutions.name: dict.fromkeys(PLANS[name].exercises, "passed"),
+        blank.name: dict.fromkeys(PLANS[name].exercises, "not attempted"),
     }
 
 

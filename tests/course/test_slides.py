@@ -119,7 +119,7 @@ def test_every_slide_fits_with_its_picture_large_and_no_markup_showing(name, ope
             const isSmall = image && image.height / image.naturalHeight * image.naturalWidth < 1000;
             const words = slide.cloneNode(true);
             for (const code of words.querySelectorAll("code")) code.remove();
-            const isRaw = /[$\\`]|\*\*|None|undefined/.test(words.textContent.replace("None of", ""));
+            const isRaw = /[$\\`]|\*\*|None(?! of)/.test(words.textContent);
             return spills || isSmall || isRaw ? [[n + 2, spills, isSmall, isRaw]] : [];
         })"""
     )

@@ -21,7 +21,7 @@ lesson = Lesson(
 @lesson.exercise(
     "add_tile",
     arguments=("m", "total", "s"),
-    look="which maximum each exponential is measured from, and whether each max and sum is a column",
+    look="which maximum each exponential is measured from, and whether max and sum give columns",
     hints=Hints(
         nudge="The old total is in units of exp(m). What units will the new one be in?",
         approach=(

@@ -16,11 +16,10 @@ from flashlib.measure.display.picture import for_a_wall
 
 
 class Slide(NamedTuple):
-    """All but `when` is Markdown."""
-
-    title: str
+    title: str  # in Markdown, as are the body and the notes
     body: str
     notes: str
+    slot: str
     when: str  # on the first slide of each slot
 
 
@@ -43,7 +42,7 @@ _PARTS.filters.update(bytes=measure.format_bytes, whole="{:,.0f}".format)
 def slides(plan: Plan, with_solutions: bool) -> Iterator[Slide]:
     """All that follow the title."""
     for entry in plan.entries():
-        when = f"{entry.start} to {entry.end}: {entry.slot.title}."
+        when = f"{entry.start} to {entry.end}"
         for name in entry.slot.slides.split():
             with for_a_wall():
                 part = _PARTS.get_template(name).render(
@@ -52,7 +51,7 @@ def slides(plan: Plan, with_solutions: bool) -> Iterator[Slide]:
             for text in part.split("\n---\n"):
                 heading, _, rest = text.strip().partition("\n")
                 body, _, notes = rest.partition("\nNotes:\n")
-                yield Slide(heading.removeprefix("# "), body, notes, when)
+                yield Slide(heading.removeprefix("# "), body, notes, entry.slot.title, when)
                 when = ""
 
 
