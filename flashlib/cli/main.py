@@ -26,6 +26,7 @@ _FOR_A_PLAN = {
     "markdown_it": "markdown-it-py",
     "mdit_py_plugins": "mdit-py-plugins",
     "pygments": "pygments",
+    "sphinx-revealjs": "sphinx-revealjs",
 }
 
 
