@@ -36,6 +36,7 @@ def take_the_course(record_property):
         assert "pallas beats naive from N = 2,048" in environment.run("flashlib", "compare")
         assert "Nothing is wrong" in environment.run("flashlib", "doctor")
         assert "Upload" in environment.run("flashlib", "export", "exported")
+        assert "Wrote 8 files" in environment.run("flashlib", "export", "--plan", "90-minute")
 
         if CAN_GET_LIBTPU:
             environment.pip("install", ADD_THE_COMPILER)
