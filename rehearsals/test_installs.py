@@ -29,7 +29,7 @@ def take_the_course(record_property):
         assert "libtpu" not in environment.versions()
         environment.run("flashlib", "lab", "mon cours", "--copy-only")
         copy = environment.home / "mon cours"
-        assert len([*copy.glob("*/*.ipynb")]) == len([*ROOT.glob("*/[0-9]*.ipynb")])
+        assert len([*copy.glob("*/*.ipynb")]) == len([*ROOT.glob("*/[0-9][0-9]_*.ipynb")])
         lesson = code(copy / "notebooks" / LESSON)
         with environment.kernel(copy / "notebooks") as run:
             assert "from the recorded table" in run(*lesson, PRICED, TRACED)

@@ -15,7 +15,7 @@ from flashlib.cli.lab import tally
 from flashlib.course import contents, plans
 
 KAGGLE_LIMIT_BYTES = 1_000_000
-LONGEST_TITLE = 100  # characters, which fill five lines of the first slide
+LONGEST_TITLE = 100  # characters, which fill about four lines of the first slide
 NO_SLIDES = (
     "The slides are not among them, since their pictures need JAX. For those, run this command "
     "where the course is installed: on Colab, for instance."

@@ -34,7 +34,13 @@ def test_is_stored_whole_and_in_normal_form(path):
 def test_every_link_within_the_project_leads_somewhere():
     pages = [
         path
-        for pattern in ("*.md", "docs/*.md", "flashlib/*.md", "*/[0-9]*.ipynb", "*/extras/*.ipynb")
+        for pattern in (
+            "*.md",
+            "docs/*.md",
+            "flashlib/*.md",
+            "*/[0-9][0-9]_*.ipynb",
+            "*/extras/*.ipynb",
+        )
         for path in lessons.ROOT.glob(pattern)
     ]
     links = [

@@ -75,7 +75,7 @@ def test_the_build_finds_no_fault(site_and_faults):
 
 
 def test_every_source_has_its_page_at_its_address(site):
-    for source in [*ROOT.glob("docs/**/*.md"), *ROOT.glob("*/[0-9]*.ipynb")]:
+    for source in [*ROOT.glob("docs/**/*.md"), *ROOT.glob("*/[0-9][0-9]_*.ipynb")]:
         name = source.relative_to(ROOT).with_suffix(".html")
         if name.parts[0] != "my-course":
             assert (site / name).is_file()
