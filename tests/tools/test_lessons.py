@@ -40,6 +40,7 @@ def test_every_link_within_the_project_leads_somewhere():
             "flashlib/*.md",
             "*/[0-9][0-9]_*.ipynb",
             "*/extras/*.ipynb",
+            "workshops/*.ipynb",
         )
         for path in lessons.ROOT.glob(pattern)
     ]
