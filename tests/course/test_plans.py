@@ -214,6 +214,8 @@ def test_without_jax_or_solutions_the_rest_is_written_and_the_note_links_to_it(t
     assert "pictures need JAX" in subprocess.check_output(command, text=True)
     kinds = sorted(path.stem.removeprefix("half-day_") for path in tmp_path.glob("a/*"))
     assert kinds == ["handout", "note", "quiz", "summary", "timetable"]
+    timetable = (tmp_path / "a/half-day_timetable.html").read_text(encoding="utf-8")
+    assert {*re.findall(r'href="half-day_(\w+)', timetable)} == {*kinds, "slides"} - {"timetable"}
     note = (tmp_path / "a/half-day_note.txt").read_text(encoding="utf-8")
     assert "ada/course/blob/main/a/half-day_handout.ipynb" in note
 

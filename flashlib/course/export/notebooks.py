@@ -32,18 +32,19 @@ def export(
         numbers = workshop.lesson_range(lessons)
         stem = f"workshop_{numbers[0]}-{numbers[-1]}"
         files = (f"{stem}.ipynb", f"{stem}_solutions.ipynb")
-        return for_a_host(joined(lessons, files, repository, with_solutions), repository)
+        return for_a_host(joined(numbers, files, repository, with_solutions), repository)
     notebooks = _read_course(with_solutions)
+    homes = {name: name for name in notebooks}
     for name, notebook in notebooks.items():
-        _relink(notebook, name, {name: name for name in notebooks}, repository, with_solutions)
+        _relink(notebook, name, homes, repository, with_solutions)
     return for_a_host(notebooks, repository)
 
 
 def joined(
-    lessons: str, files: tuple[str, str], repository: Repository | None, with_solutions: bool
+    numbers: list[str], files: tuple[str, str], repository: Repository | None, with_solutions: bool
 ) -> dict[str, NotebookNode]:
     """Some lessons with their exercises in the first file, and any solutions in the second."""
-    numbers, notebooks = workshop.lesson_range(lessons), _read_course(with_solutions)
+    notebooks = _read_course(with_solutions)
     parts = {
         files[0]: workshop.parts(numbers, notebooks, "notebooks", "exercises"),
         files[1]: workshop.parts(numbers, notebooks, "solutions"),

@@ -17,7 +17,8 @@ def books(
     """By their files' names, with the handout first."""
     file, answers = f"{plan.name}_handout.ipynb", f"{plan.name}_solutions.ipynb"
     if plan.lessons:
-        found = notebooks.joined(plan.lessons, (file, answers), repository, with_solutions)
+        numbers = workshop.lesson_range(plan.lessons)
+        found = notebooks.joined(numbers, (file, answers), repository, with_solutions)
         won = contents.text_of(f"workshops/summaries/{plan.name}.md")
         found[file].cells.append(nbformat.v4.new_markdown_cell(won))
         return found
