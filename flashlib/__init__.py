@@ -20,8 +20,8 @@ system.keep_libtpu_offline()
 
 def __getattr__(name: str) -> Any:
     """Import JAX on first use, so that a program can still install or configure it."""
-    if name == "nn":
-        return importlib.import_module("flashlib.nn")
+    if name in ("nn", "variants"):
+        return importlib.import_module(f"flashlib.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'flashlib' has no attribute {name!r}")
     home = _HOMES.get(name, "checks")
