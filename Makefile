@@ -15,7 +15,7 @@ else
 $(error LIBTPU is '$(LIBTPU)'; pass LIBTPU=required or LIBTPU=no, or leave it out)
 endif
 MAKEFLAGS += --no-print-directory
-PYTEST = $(BIN)/python -m pytest -p tools.not_run_plugin
+PYTEST = $(BIN)/python -m pytest -p tools.not_run_plugin -p tools.sockets_plugin
 # With huge pages, the large arrays of the lessons cost far fewer page faults on Linux.
 SUITE = JAX_PLATFORMS=cpu GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(PYTEST) \
 	-p tools.record_plugin -p tools.edits_plugin -q --nbval \

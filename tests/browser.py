@@ -12,6 +12,7 @@ import time
 from playwright.sync_api import expect, sync_playwright
 
 from flashlib.classroom import claims
+from tools.sockets_plugin import new_address
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 PATIENCE_MS = 240_000
@@ -35,6 +36,7 @@ def jupyterlab(python, folder, scratch, environment):
     (page_config := homes["JUPYTER_CONFIG_DIR"] / "labconfig/page_config.json").parent.mkdir()
     page_config.write_text('{"exposeAppInBrowser": true}')  # JupyterLab 3 loses the flag for this
     options = ["--ip=127.0.0.1", "--no-browser", "--allow-root", "--expose-app-in-browser"]
+    options += [f"--KernelManager.{name}={x}" for name, x in new_address().items()]
     server = subprocess.Popen(
         [python, "-m", "jupyterlab", *options, "--LabApp.extension_manager=readonly"],
         cwd=folder,

@@ -25,6 +25,7 @@ from flashlib.measure.comparison.comparing import sweep
 from flashlib.measure.compiler import recorded
 from tools import recorder
 from tools.recorder import Entries
+from tools.sockets_plugin import use_socket_files
 
 ROOT = Path(__file__).parents[1]
 
@@ -57,6 +58,7 @@ def run_comparison(fresh: bool = False) -> Entries:
 
 def run_notebook(name: str, notebook: Any) -> Entries:
     """Fill in its outputs, and return what it asked for."""
+    use_socket_files()
     with tempfile.TemporaryDirectory() as folder:
         client = nbclient.NotebookClient(
             notebook, timeout=None, coalesce_streams=True, resources={"metadata": {"path": folder}}

@@ -67,6 +67,10 @@ change = [{ old = "block = 4", new = "block = 2", then = "assert False" }]
 name = "not a list"
 shows = "1 ms"
 """
+HAS_NO_PORT = """
+import ipykernel
+assert ipykernel.get_connection_info(unpack=True)["transport"] == "ipc"
+"""
 
 
 def notebook(*sources):
@@ -83,6 +87,7 @@ def failures(tmp_path_factory):
     nbformat.write(notebook(*CELLS), root / "notebooks/99_new.ipynb")
     nbformat.write(notebook(FALSE_CLAIM), root / "solutions/99_new.ipynb")
     nbformat.write(notebook(NOT_RECORDED), root / "solutions/98_lost.ipynb")
+    nbformat.write(notebook(HAS_NO_PORT), root / "solutions/97_sockets.ipynb")
     (root / "tests/edits/99_new.toml").write_text(EDITS)
     plugins = re.findall(r"-p (tools\.\w+)", (record.ROOT / "Makefile").read_text())
     options = [*(f"-p{name}" for name in plugins), "--nbval", f"--junitxml={root / 'report.xml'}"]
@@ -130,6 +135,10 @@ def test_a_notebook_that_shows_no_figure_still_fails_without_one(failures):
     assert failures["solutions.98_lost.ipynb", "Cell 0"] == ""
     fault = failures["solutions.98_lost.ipynb", "keeps its figures"]
     assert "no recorded figure: subtract on 2 x bfloat16[4096,4096]; v5e" in fault
+
+
+def test_nbvals_kernel_needs_no_port_that_another_worker_could_take(failures):
+    assert failures["solutions.97_sockets.ipynb", "Cell 0"] == ""
 
 
 def test_a_false_claim_is_never_stored(monkeypatch):

@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from flashlib.classroom.widgets import WIDGET
 from tools.site import ROOT, outline
+from tools.sockets_plugin import use_socket_files
 
 CACHE = ROOT / ".site-frames"
 NOT_DRAWN = "This copy of the site was built without its frames."
@@ -88,6 +89,7 @@ def _lacks_model(cells: list[NotebookNode]) -> bool:
 
 
 def _draw(name: str, cells: list[NotebookNode], folder: Path) -> None:
+    use_socket_files()
     notebook = nbformat.v4.new_notebook()
     # With the compiler off, every machine draws the recorded numbers that the stored lesson shows.
     variables = {"JAX_PLATFORMS": "cpu", "FLASHLIB_COMPILER": "off", "PYTHONPATH": str(ROOT)}
