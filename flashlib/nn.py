@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import math
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -30,21 +31,27 @@ class Attention(nnx.Module):
         heads: int,
         *,
         key_heads: int | None = None,
+        head_dim: int | None = None,
         rotary: bool = False,
         attend: Callable[..., Array] = attention,
         dtype: Any = jnp.bfloat16,
         rngs: nnx.Rngs,
     ) -> None:
         key_heads = heads if key_heads is None else key_heads
-        if heads < 1 or width % heads:
-            raise ValueError(f"heads={heads} must divide width={width}; change either")
+        for name, size in {"heads": heads, "head_dim": 1 if head_dim is None else head_dim}.items():
+            if not isinstance(size, numbers.Integral) or size < 1:
+                raise ValueError(f"{name} is {size!r}; pass an int of 1 or more")
+        if head_dim is None and width % heads:
+            raise ValueError(
+                f"heads={heads} must divide width={width}; change either, or pass a head_dim"
+            )
         if key_heads < 1 or heads % key_heads:
             raise ValueError(f"key_heads={key_heads} must divide heads={heads}; change either")
-        self.heads, self.key_heads, self.dim = heads, key_heads, width // heads
+        self.heads, self.key_heads, self.dim = heads, key_heads, head_dim or width // heads
         self.rotary, self.attend = rotary, attend
         # A Linear keeps its parameters in f32, and casts them and its input to `dtype` for use.
         self.qkv = nnx.Linear(width, (heads + 2 * key_heads) * self.dim, dtype=dtype, rngs=rngs)
-        self.out = nnx.Linear(width, width, dtype=dtype, rngs=rngs)
+        self.out = nnx.Linear(heads * self.dim, width, dtype=dtype, rngs=rngs)
 
     def split(
         self, x: Float[Array, "b n width"], start: int | Array | None = None

@@ -172,13 +172,30 @@ def test_what_needs_the_weights_is_refused():
         layer(x, deterministic=True, sow_weights=True)
 
 
-def test_our_layer_is_attention_between_two_dense_layers():
-    layer, x = Attention(16, 2, dtype=jnp.float32, rngs=nnx.Rngs(0)), normal(3, 20, 16)
+@pytest.mark.parametrize(("heads", "head_dim"), [(2, None), (3, 8)])
+def test_our_layer_is_attention_between_two_dense_layers(heads, head_dim):
+    layer = Attention(16, heads, head_dim=head_dim, dtype=jnp.float32, rngs=nnx.Rngs(0))
+    x = normal(3, 20, 16)
     qkv = np.asarray(x, float) @ np.asarray(layer.qkv.kernel[...])
-    q, k, v = qkv.reshape(3, 20, 3, 2, 8).transpose(2, 0, 3, 1, 4)
-    heads = reference.attention(q, k, v, is_causal=True).swapaxes(1, 2).reshape(x.shape)
-    expected = heads @ np.asarray(layer.out.kernel[...])
+    q, k, v = qkv.reshape(3, 20, 3, heads, 8).transpose(2, 0, 3, 1, 4)
+    joined = reference.attention(q, k, v, is_causal=True).swapaxes(1, 2).reshape(3, 20, -1)
+    expected = joined @ np.asarray(layer.out.kernel[...])
     np.testing.assert_allclose(layer(x, is_causal=True), expected, atol=1e-5)
+
+
+def test_a_layer_of_gpt_oss_whose_heads_do_not_divide_its_width():
+    def build_and_call():
+        layer = Attention(2880, 64, key_heads=8, head_dim=64, rotary=True, rngs=nnx.Rngs(0))
+        return layer.qkv.kernel[...], layer.out.kernel[...], layer(jnp.ones((1, 8, 2880)))
+
+    shapes = [x.shape for x in jax.eval_shape(build_and_call)]
+    assert shapes == [(2880, 5120), (4096, 2880), (1, 8, 2880)]
+
+
+@pytest.mark.parametrize("head_dim", [0, -8, 8.0])
+def test_a_bad_head_size_is_refused(head_dim):
+    with pytest.raises(ValueError, match=f"head_dim is {head_dim}; pass an int"):
+        Attention(16, 2, head_dim=head_dim, rngs=nnx.Rngs(0))
 
 
 def test_parameters_stay_in_f32_and_any_back_end_gets_bf16():
