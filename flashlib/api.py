@@ -99,10 +99,14 @@ def share_of_output(
     value: Float[Array, "batch keys key_heads value_dim"],
     is_causal: bool = False,
     query_offset: int | Int[Array, ""] = 0,
+    **options: Any,
 ) -> tuple[Float[Array, "batch queries heads value_dim"], Float[Array, "batch queries heads"]]:
-    """The output and logsumexp over these keys, unrounded, as `share_of_gradients` needs them."""
+    """The output and logsumexp over these keys, unrounded, as `share_of_gradients` needs them.
+
+    `options` are `attention`'s `scale`, `logit_softcap`, `segment_ids` and `local_window_size`.
+    """
     arguments.check_share(query, key, value)
-    out, lse = unrounded_results(*_one_share(query, key, value, is_causal, query_offset))
+    out, lse = unrounded_results(*_one_share(query, key, value, is_causal, query_offset, **options))
     return out.swapaxes(1, 2), lse.swapaxes(1, 2)
 
 
@@ -116,32 +120,53 @@ def share_of_gradients(
     is_causal: bool = False,
     query_offset: int | Int[Array, ""] = 0,
     return_sums: bool = False,
+    **options: Any,
 ) -> tuple[Array, ...]:
     """What these keys add to dQ, and their dK and dV, where `out` and `lse` cover all the keys.
 
     With `return_sums`, dQ's share is unrounded, and three more follow: of P K, of each row's sum of
     P, and of its sum of dS, times the scale. Once all the shares have been added up,
-    `dq - ds_sum * pk / p_sum` is free of whatever the keys have in common.
+    `dq - ds_sum * pk / p_sum` is free of whatever the keys have in common. `options` are those of
+    `share_of_output`. A cap adds two sums, and `Options.error_in_dq` then has the formula.
     """
     arguments.check_share(query, key, value)
     arguments.check_saved(query, value, out=out, lse=lse, d_out=d_out)
-    inputs, settings = _one_share(query, key, value, is_causal, query_offset)
+    inputs, settings = _one_share(query, key, value, is_causal, query_offset, **options)
+    if any(options.get(name) is not None for name in ("segment_ids", "local_window_size")):
+        lse = jnp.where(lse == -jnp.inf, 0, lse)  # a query with no key would get -inf + inf
     saved = (x.swapaxes(1, 2) for x in (out, lse, d_out.astype(inputs.q.dtype)))
     *rows, sums = gradients_given(inputs, settings, *saved)
     dq, dk, dv, pk = (x.swapaxes(1, 2) for x in rows)
+    scale: Any = settings.scoring.scale
+    if inputs.factor is not None:  # the passes leave a traced scale out
+        scale = inputs.factor
+        dq, dk = dq * scale, (dk.astype(scale.dtype) * scale).astype(dk.dtype)
     if not return_sums:
         return dq.astype(dk.dtype), dk, dv
-    p_sum, ds_sum = jnp.split(sums.transpose(0, 3, 1, 2), 2, axis=3)
-    return dq, dk, dv, pk, p_sum, ds_sum * settings.scoring.scale
+    p_sum, *others = jnp.split(sums.transpose(0, 3, 1, 2), sums.shape[2], axis=3)
+    return dq, dk, dv, pk, p_sum, *(x * scale for x in others)
 
 
 def _one_share(
-    query: Array, key: Array, value: Array, is_causal: bool, query_offset: Any
+    query: Array,
+    key: Array,
+    value: Array,
+    is_causal: bool,
+    query_offset: Any,
+    *,
+    scale: Any = None,
+    logit_softcap: float | None = None,
+    segment_ids: Any = None,
+    local_window_size: Any = None,
 ) -> tuple[Inputs, Settings]:
     q, k, v = (x.swapaxes(1, 2).astype(working_dtype(query)) for x in (query, key, value))
+    batch, queries, keys = q.shape[0], q.shape[2], k.shape[2]
     arguments.check_flag("is_causal", is_causal)
-    band = arguments.band(is_causal, None, query_offset, q.shape[0])
-    inputs = varying_alike(Inputs(q, k, v, None, Mask(q.shape[2], k.shape[2], **band)))
-    scoring = Scoring(q.shape[3] ** -0.5, None, False, matmul_precision(q.dtype))
+    band = arguments.band(is_causal, local_window_size, query_offset, batch)
+    mask = Mask(queries, keys, **band, **arguments.segments(segment_ids, batch, queries, keys))
+    fixed_scale, factor = arguments.scale(scale, q)
+    k, v = map(mask.without_unseen, (k, v))
+    inputs = varying_alike(Inputs(q, k, v, None, mask, factor))
+    scoring = Scoring(fixed_scale, arguments.cap(logit_softcap), False, matmul_precision(q.dtype))
     back_end = back_ends.choose(None, inputs, scoring, return_residual=True)
     return inputs, Settings(scoring, back_end, find_limits())

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from flashlib.api import attention, share_of_gradients, share_of_output
 from flashlib.online_softmax import Running, finish, merge
+from flashlib.ring_options import PLAIN, Options
 
 __all__ = ["ring"]
 
@@ -39,6 +40,7 @@ def ring_forward(
     axis_name: str,
     is_causal: bool,
     unrounded: bool = False,
+    options: Options = PLAIN,
 ) -> tuple[Float[Array, "b q h d_v"], Float[Array, "b q h"]]:
     """This chip's queries against every chip's keys: the output and the logsumexp."""
     attend = share_of_output if unrounded else functools.partial(attention, return_residual=True)
@@ -46,7 +48,7 @@ def ring_forward(
     def visit(carry: tuple, step: Int[Array, ""]) -> tuple[tuple, None]:
         state, (k, v) = carry
         coming = pass_on((k, v), axis_name)  # needs nothing from the next line, so they overlap
-        part = attend(q, k, v, **mask_at(step, axis_name, is_causal))
+        part = attend(q, k, v, **mask_at(step, axis_name, is_causal), **options.at(step, axis_name))
         return (merge(state, as_state(*part)), coming), None
 
     # Not `empty`: shard_map wants a carry that differs from chip to chip, as q does.
@@ -59,7 +61,11 @@ def ring_forward(
 
 
 def ring_backward(
-    saved: tuple[Array, ...], d_out: Float[Array, "b q h d_v"], axis_name: str, is_causal: bool
+    saved: tuple[Array, ...],
+    d_out: Float[Array, "b q h d_v"],
+    axis_name: str,
+    is_causal: bool,
+    options: Options = PLAIN,
 ) -> tuple[Array, ...]:
     """K and V go round again, and the sums for dK and dV follow one step behind them."""
     q, k, v, out, lse = saved
@@ -67,15 +73,15 @@ def ring_backward(
     def visit(carry: tuple, step: Int[Array, ""]) -> tuple[tuple, None]:
         (k, v), (dq, dk, dv, *sums) = carry  # dk and dv belong to the keys of the step before
         coming, (dk, dv) = pass_on((k, v), axis_name), pass_on((dk, dv), axis_name)
-        mask = mask_at(step, axis_name, is_causal)
+        mask = mask_at(step, axis_name, is_causal) | options.at(step, axis_name)
         shares = share_of_gradients(q, k, v, out, lse, d_out, **mask, return_sums=True)
         totals = jax.tree.map(lambda x, y: x + y.astype(x.dtype), (dq, dk, dv, *sums), shares)
         return (coming, totals), None
 
-    zeros = tuple(jnp.zeros_like(x, lse.dtype) for x in (q, k, v, q, q[..., :1], q[..., :1]))
+    zeros = tuple(jnp.zeros_like(x, lse.dtype) for x in (q, k, v, q, *[q[..., :1]] * options.sums))
     (_, totals), _ = lax.scan(visit, ((k, v), zeros), jnp.arange(lax.axis_size(axis_name)))
-    dq, dk, dv, pk, p_sum, ds_sum = totals
-    dq -= ds_sum * pk / p_sum  # what a row of dS sums to, times the query's mean key
+    dq, dk, dv, *sums = totals
+    dq -= options.error_in_dq(*sums)  # what a row of dS sums to, times the query's mean key
     dq, dk, dv = (x.astype(q.dtype) for x in (dq, dk, dv))
     return dq, *pass_on((dk, dv), axis_name)  # the last step home
 
@@ -98,21 +104,26 @@ def ring(
     v: Float[Array, "b k g d_v"],
     axis_name: str,
     is_causal: bool = False,
+    options: Options = PLAIN,
 ) -> Float[Array, "b q h d_v"]:
     """One chip's part of ring attention, to be called inside shard_map."""
     precision = jax.config.jax_default_matmul_precision  # JAX traces the two halves later
 
-    def save(q: Array, k: Array, v: Array) -> tuple[Array, tuple[Array, ...]]:
-        with jax.default_matmul_precision(precision):
-            out, lse = ring_forward(q, k, v, axis_name, is_causal, unrounded=True)
-        return out.astype(q.dtype), (q, k, v, out, lse)
+    def forward(q: Array, k: Array, v: Array, options: Options) -> Array:
+        return ring_forward(q, k, v, axis_name, is_causal, options=options)[0]
 
-    def pull_back(saved: tuple[Array, ...], d_out: Array) -> tuple[Array, ...]:
+    def save(q: Array, k: Array, v: Array, options: Options) -> tuple[Array, tuple]:
         with jax.default_matmul_precision(precision):
-            return ring_backward(saved, d_out, axis_name, is_causal)
+            out, lse = ring_forward(q, k, v, axis_name, is_causal, unrounded=True, options=options)
+        return out.astype(q.dtype), ((q, k, v, out, lse), options)
 
-    attend = jax.custom_vjp(lambda q, k, v: ring_forward(q, k, v, axis_name, is_causal)[0])
+    def pull_back(saved: tuple, d_out: Array) -> tuple:
+        arrays, options = saved
+        with jax.default_matmul_precision(precision):
+            return *ring_backward(arrays, d_out, axis_name, is_causal, options), None
+
+    attend = jax.custom_vjp(forward)
     attend.defvjp(save, pull_back)
     if not is_causal:
-        return attend(q, k, v)
-    return undeal(attend(*(deal(x, axis_name) for x in (q, k, v))), axis_name)
+        return attend(q, k, v, options)
+    return undeal(attend(*(deal(x, axis_name) for x in (q, k, v)), options), axis_name)

@@ -1,5 +1,6 @@
 """`ring_attention`: checks its arguments, and lays the arrays out on the mesh for `ring`."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -7,13 +8,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
+from flashlib.api import SegmentIds
+from flashlib.halo import attend_with_halo
 from flashlib.kernels import arguments
+from flashlib.kernels.dtypes import working_dtype
 from flashlib.kernels.sharding import varying_alike
 from flashlib.ring import ring
+from flashlib.ring_options import Options
 
 __all__ = ["ring_attention"]
+
+LEAST_SCALE = 2.0**-60  # as good as 0 in a score, and yet dQ times this does not underflow
 
 
 def ring_attention(
@@ -24,21 +31,43 @@ def ring_attention(
     mesh: Mesh | AbstractMesh,
     axis_name: str,
     is_causal: bool = False,
+    scale: float | Float[ArrayLike, ""] | None = None,
+    logit_softcap: float | None = None,
+    segment_ids: SegmentIds | tuple[SegmentIds, SegmentIds] | None = None,
+    local_window_size: int | tuple[int, int] | None = None,
 ) -> Float[Array, "*batch queries heads value_dim"]:
     """`flashlib.attention` for sequences that are shared out along one axis of a mesh.
 
     Pass whole arrays in their natural order, sharded or not. The output is sharded along its
-    tokens. docs/ring.md says how the mesh's other axes are used.
+    tokens. The last five arguments are `attention`'s. docs/ring.md says how the mesh's other axes
+    are used.
     """
     q, k, v = arguments.checked(query=query, key=key, value=value)
     arguments.check_flag("is_causal", is_causal)
     _check_mesh(mesh, axis_name)
     mesh = _mesh_here(mesh, axis_name)
-    _check_lengths(q.shape[1], k.shape[1], mesh.shape[axis_name], is_causal)
+    (batch, queries), keys, chips = q.shape[:2], k.shape[1], mesh.shape[axis_name]
+    _check_lengths(queries, keys, chips, is_causal)
+    fixed_scale, factor = arguments.scale(scale, q)
+    window = _window(local_window_size, is_causal, queries, keys)
+    options = Options(
+        fixed_scale,
+        arguments.cap(logit_softcap),
+        runs=(queries // chips, keys // chips),
+        traced_scale=None if factor is None else factor.reshape(()),
+        window=window,
+    )
+    ids = _ids(segment_ids, batch, queries, keys)
+    is_short = window and all(isinstance(x, int) and x <= keys // chips for x in window)
+    halo = window if is_short and queries == keys else None
     spec = _spec(q, k, mesh, axis_name)
     if isinstance(mesh, Mesh):  # an array that is tied to one device could not enter the mesh
         q, k, v = jax.device_put((q, k, v), NamedSharding(mesh, spec))
-    out = _on_mesh(q, k, v, mesh, spec, bool(is_causal))
+        options = jax.device_put(options, NamedSharding(mesh, PartitionSpec()))
+        ids = jax.device_put(ids, NamedSharding(mesh, PartitionSpec(spec[0])))
+    # A window holds any causal mask, and shares out the work well enough without dealing.
+    is_dealt = bool(is_causal) and window is None
+    out = _on_mesh(q, k, v, options, ids, mesh, spec, is_dealt, halo)
     return out if jnp.ndim(query) == 4 else out[0]
 
 
@@ -86,6 +115,25 @@ def _check_lengths(queries: int, keys: int, chips: int, is_causal: bool) -> None
         )
 
 
+def _window(size: Any, is_causal: bool, queries: int, keys: int) -> Any:
+    """How far a query sees to its left and its right, or None if the window hides nothing."""
+    if size is None:
+        return None
+    bounds = arguments.band(is_causal, size, 0, batch=1)
+    ends = zip(("lowest", "highest"), bounds["band"], strict=True)
+    low, high = (bounds[name].reshape(()) if x is None else x for name, x in ends)
+    if None not in bounds["band"] and -low >= queries - 1 and (is_causal or high >= keys - 1):
+        return None
+    return -low, high
+
+
+def _ids(segment_ids: Any, batch: int, queries: int, keys: int) -> list[Int[Array, "b _"]]:
+    """The queries' and the keys', or none."""
+    if not (found := arguments.segments(segment_ids, batch, queries, keys)):
+        return []
+    return [found["query_segments"][:, 0, :, 0], found["key_segments"][:, 0, 0]]
+
+
 def _spec(q: Array, k: Array, mesh: Mesh | AbstractMesh, axis_name: str) -> PartitionSpec:
     """Each other axis of the mesh goes to the batch, to the heads, or if it fits neither, to none.
 
@@ -104,55 +152,100 @@ def _spec(q: Array, k: Array, mesh: Mesh | AbstractMesh, axis_name: str) -> Part
     return PartitionSpec(chosen[0] or None, axis_name, chosen[2] or None)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+@functools.partial(jax.jit, static_argnums=(5, 6, 7, 8))
 def _on_mesh(
-    q: Array, k: Array, v: Array, mesh: Mesh | AbstractMesh, spec: PartitionSpec, is_causal: bool
+    q: Array,
+    k: Array,
+    v: Array,
+    options: Options,
+    ids: list[Array],
+    mesh: Mesh | AbstractMesh,
+    spec: PartitionSpec,
+    is_dealt: bool,
+    halo: tuple[int, int] | None,
 ) -> Array:
-    def prepare(x: Array) -> Array:
-        if is_causal:  # dealing needs equal piles, and no real query sees a token at the end
-            x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % mesh.shape[spec[1]] ** 2), (0, 0), (0, 0)))
+    axis_name, by_batch = spec[1], PartitionSpec(spec[0])
+    length, dtype, chips = q.shape[1], q.dtype, mesh.shape[axis_name]
+    padding = -length % chips**2  # dealing needs equal piles, and no real query sees the end
+
+    def placed(x: Array, spec: PartitionSpec) -> Array:
         if AxisType.Explicit not in mesh.axis_types:
             return x
         return jax.reshard(x, NamedSharding(mesh, _explicit_part(spec, mesh)))
 
-    each_chip = functools.partial(ring, axis_name=spec[1], is_causal=is_causal)
-    qkv: Any = tuple(map(prepare, (q, k, v)))
+    def prepare(x: Array) -> Array:
+        return placed(jnp.pad(x, ((0, 0), (0, padding), (0, 0), (0, 0))) if is_dealt else x, spec)
+
+    def for_each_chip(x: Int[Array, "b n"]) -> Int[Array, "b chips n/chips"]:
+        x = placed(x, by_batch)
+        if not is_dealt:
+            return x.reshape(len(x), chips, x.shape[1] // chips)
+        x = jnp.concatenate([x, x[:, -1:].repeat(padding, axis=1)], axis=1)
+        return x.reshape(len(x), -1, chips).swapaxes(1, 2)
+
+    def each_chip(q: Array, k: Array, v: Array, options: Options) -> Array:
+        if halo:
+            return attend_with_halo(q, k, v, axis_name, halo, options)
+        return ring(q, k, v, axis_name, is_dealt, options)
+
+    if options.traced_scale is not None:
+        q, k, v, scale = _with_the_scales_gradient(q, k, v, options.traced_scale)
+        options = dataclasses.replace(options, traced_scale=scale)
+    pair: Any = tuple(map(for_each_chip, ids)) or None
+    options = dataclasses.replace(options, ids=pair)
+    shares = jax.tree.map(lambda x: by_batch if x.ndim else PartitionSpec(), options)
+    arrays: Any = (*map(prepare, (q, k, v)), options)
+    specs = spec, spec, spec, shares
     if mesh.manual_axes:
-        out = _nested_map(each_chip, mesh, spec)(*varying_alike(qkv))
+        out = _nested_map(each_chip, mesh, specs)(*varying_alike(arrays))
     else:
-        out = jax.shard_map(each_chip, mesh=mesh, in_specs=spec, out_specs=spec)(*qkv)
-    return out[:, : q.shape[1]]
+        out = jax.shard_map(each_chip, mesh=mesh, in_specs=specs, out_specs=spec)(*arrays)
+    return out[:, :length].astype(dtype)
+
+
+def _with_the_scales_gradient(
+    q: Array, k: Array, v: Array, scale: Float[Array, ""]
+) -> tuple[Array, ...]:
+    """The ring takes the scale as a constant, and its gradient, q · dQ / scale, comes through q.
+
+    Multiplying q by the scale itself would round q again, so q is multiplied by exactly 1.
+    """
+    constant = jax.lax.stop_gradient(scale)
+    nonzero = jnp.where(abs(constant) < LEAST_SCALE, LEAST_SCALE, constant)
+    one = 1 + (scale - constant) / nonzero
+    dtype = working_dtype(q)  # float16 has no room for so small a dQ
+    return (q.astype(one.dtype) * one).astype(dtype), k.astype(dtype), v.astype(dtype), nonzero
 
 
 def _nested_map(
-    each_chip: Callable[..., Array], mesh: Mesh | AbstractMesh, spec: PartitionSpec
+    each_chip: Callable[..., Array], mesh: Mesh | AbstractMesh, specs: tuple[Any, ...]
 ) -> Callable[..., Array]:
     """A shard_map over the axes that an outer one has left, with a map for each pass.
 
     Left to differentiate it, JAX would split the residuals along the outer map's axes a second
     time, which MLIR refuses. So they go from one pass to the other with a spec of our own.
     """
-    free = set(mesh.axis_names) - set(mesh.manual_axes)
+    free, spec = set(mesh.axis_names) - set(mesh.manual_axes), specs[0]
     stacked = PartitionSpec(tuple(jax.tree.leaves(tuple(spec))))
     precision = jax.config.jax_default_matmul_precision  # JAX traces `save` later
 
-    def over_free(fn: Callable[..., Any], **specs: Any) -> Callable[..., Any]:
+    def over_free(fn: Callable[..., Any], **layout: Any) -> Callable[..., Any]:
         # A scan would move a part of a bare map out of its loop, which makes residuals too. This
         # checkpoint keeps it whole, and repeats nothing, since it is never differentiated.
-        mapped = jax.shard_map(fn, mesh=mesh, axis_names=free, **specs)
+        mapped = jax.shard_map(fn, mesh=mesh, axis_names=free, **layout)
         return jax.checkpoint(mapped, prevent_cse=False)
 
-    def save(*qkv: Array) -> tuple[Array, Any]:
+    def save(q: Array, k: Array, v: Array, options: Options) -> tuple[Array, Any]:
         with jax.default_matmul_precision(precision):
-            out, pullback = jax.vjp(each_chip, *qkv)
+            out, pullback = jax.vjp(functools.partial(each_chip, options=options), q, k, v)
         return out, jax.tree.map(lambda x: x[None], pullback)
 
-    def pull_back(saved: Any, d_out: Array) -> tuple[Array, ...]:
-        return jax.tree.map(lambda x: x[0], saved)(d_out)
+    def pull_back(saved: Any, d_out: Array) -> tuple[Array | None, ...]:
+        return *jax.tree.map(lambda x: x[0], saved)(d_out), None
 
-    attend = jax.custom_vjp(over_free(each_chip, in_specs=spec, out_specs=spec))
+    attend = jax.custom_vjp(over_free(each_chip, in_specs=specs, out_specs=spec))
     attend.defvjp(
-        over_free(save, in_specs=spec, out_specs=(spec, stacked)),
+        over_free(save, in_specs=specs, out_specs=(spec, stacked)),
         over_free(pull_back, in_specs=(stacked, spec), out_specs=spec),
     )
     return attend

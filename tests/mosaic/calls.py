@@ -119,16 +119,20 @@ def attention(name: str, case: Case, use: str, precision: str | None = None) -> 
     return Call(f"attention, {name}, {use}", fn, arrays, precision, details=details)
 
 
-def ring(dtype: str, is_causal: bool) -> Call:
+def ring(dtype: str, is_causal: bool, **options: Any) -> Call:
     def attend(*qkv: Any) -> Any:
         mesh = jax.sharding.get_abstract_mesh()
-        return flashlib.ring_attention(*qkv, mesh=mesh, axis_name="chip", is_causal=is_causal)
+        fn = partial(flashlib.ring_attention, mesh=mesh, axis_name="chip", is_causal=is_causal)
+        traced = {n: x for n, x in options.items() if isinstance(x, np.ndarray)}
+        return jax.jit(partial(fn, **options))(*qkv, **traced)
 
     def fn(*qkv: Any) -> Any:
         return attend(*qkv), with_gradients(attend, *qkv)
 
     arrays = [shaped(1, 1024, heads, 128, dtype=dtype) for heads in (2, 1, 1)]
-    return Call(f"ring_attention, {dtype}, {is_causal=}", fn, arrays, chips=4)
+    return Call(
+        ", ".join([f"ring_attention, {dtype}, {is_causal=}", *options]), fn, arrays, chips=4
+    )
 
 
 TRACED_SCALE = {"scale": np.array(0.1, np.float32)}
@@ -162,6 +166,10 @@ def of_the_library() -> Iterator[Call]:
         yield Call(f"attention, {make.__name__}", fn, arrays)
     yield ring("bfloat16", is_causal=True)
     yield ring("float32", is_causal=False)
+    documents = {"segment_ids": np.arange(1024)[None] // 300}
+    yield ring("bfloat16", True, **documents, **CAPPED, **TRACED_SCALE)
+    yield ring("bfloat16", False, local_window_size=300)
+    yield ring("bfloat16", True, local_window_size=127, **documents)  # a halo
 
 
 def at_random(seed: int) -> Call:
