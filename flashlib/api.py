@@ -1,20 +1,21 @@
 """`attention`: checks its arguments and hands them to a back end."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from flashlib.kernels import arguments, back_ends
+from flashlib.kernels import arguments, back_ends, mods
 from flashlib.kernels.attention import attend
 from flashlib.kernels.back_ends import Settings
 from flashlib.kernels.dtypes import matmul_precision, sum_dtype, working_dtype
 from flashlib.kernels.gradients import gradients_given, unrounded_results
 from flashlib.kernels.plan import find_limits
 from flashlib.kernels.scoring import Inputs, Scoring
-from flashlib.kernels.sharding import varying_alike
-from flashlib.kernels.visibility import Mask
+from flashlib.kernels.varying import varying_alike
+from flashlib.kernels.visibility import Index, Mask
 
 __all__ = ["attention", "share_of_gradients", "share_of_output"]
 
@@ -38,6 +39,12 @@ def attention(
     segment_ids: SegmentIds | tuple[SegmentIds, SegmentIds] | None = None,
     query_offset: int | Int[ArrayLike, "*batch"] | None = None,
     logit_softcap: float | None = None,
+    score_mod: Callable[[Array, Index, Index, Index, Index], ArrayLike] | None = None,
+    mask_mod: Callable[[Index, Index, Index, Index], ArrayLike] | None = None,
+    sinks: Float[ArrayLike, " heads"] | None = None,
+    dropout_rate: float = 0.0,
+    dropout_key: ArrayLike | None = None,
+    broadcast_dropout: bool = False,
 ) -> Any:
     """softmax(scale · query keyᵀ + bias) value, in memory that grows linearly with the length.
 
@@ -62,6 +69,14 @@ def attention(
             against many keys must give it, if `is_causal` or a window is set. The slots of a cache
             that no query sees may hold anything.
         logit_softcap: replaces each scaled score s by cap · tanh(s / cap), before the bias.
+        score_mod: (score, b, h, q_idx, kv_idx) -> score, after the cap and the bias. It is written
+            for one query and one key, and the arrays that it closes over get gradients.
+        mask_mod: (b, h, q_idx, kv_idx) -> True where the query sees the key. Hidden tiles are
+            skipped. In both functions, q_idx counts `query_offset`.
+        sinks: for each head, a logit that joins every softmax and has no value.
+        dropout_rate: the share of the weights that become zero. The others grow to make up.
+        dropout_key: a key of jax.random's, which decides the weights that are dropped.
+        broadcast_dropout: drop the same ones in every sequence and head.
 
     Returns:
         The output, (batch, queries, heads, value_dim), or with `return_residual` a pair.
@@ -84,11 +99,23 @@ def attention(
     bias = arguments.for_scores("bias", bias, scores_shape)
     if bias is not None and bias.dtype != jnp.bfloat16:
         bias = bias.astype(sum_dtype(q))
-    inputs = Inputs(q, k, v, bias, visibility, factor)
-    cap = arguments.cap(logit_softcap)
-    scoring = Scoring(fixed_scale, cap, bias is not None, matmul_precision(working_dtype(q)))
-    back_end = back_ends.choose(implementation, inputs, scoring, return_residual)
-    results = attend(inputs, Settings(scoring, back_end, find_limits()), bool(return_residual))
+    cap, sinks = arguments.cap(logit_softcap), arguments.sinks(sinks, q)
+    rate = arguments.dropout(dropout_rate, dropout_key)
+    arguments.check_flag("broadcast_dropout", broadcast_dropout)
+
+    pairs = mods.Pairs(scores_shape, offset, sum_dtype(q))
+    visibility = mods.with_formula(visibility, mask_mod, pairs)
+    of_scores = mods.score_formula(score_mod, pairs)
+    kept = mods.dropout_formula(rate, dropout_key, broadcast_dropout, pairs)
+    inputs = Inputs(q, k, v, bias, visibility, factor, of_scores, kept)
+    mod: Any = of_scores and ("adds" if of_scores.program.only_adds else "bends")
+    precision = matmul_precision(working_dtype(q))
+    scoring = Scoring(fixed_scale, cap, bias is not None, precision, mod, rate)
+    needs_lse = return_residual or sinks is not None
+    settings = Settings(
+        scoring, back_ends.choose(implementation, inputs, scoring, needs_lse), find_limits()
+    )
+    results = attend(inputs, settings, bool(return_residual), sinks)
     has_batch = jnp.ndim(query) == 4
     return jax.tree.map(lambda x: x.swapaxes(1, 2) if has_batch else x[0].swapaxes(0, 1), results)
 

@@ -14,7 +14,7 @@ from flashlib.api import SegmentIds
 from flashlib.halo import attend_with_halo
 from flashlib.kernels import arguments
 from flashlib.kernels.dtypes import working_dtype
-from flashlib.kernels.sharding import varying_alike
+from flashlib.kernels.varying import varying_alike
 from flashlib.ring import ring
 from flashlib.ring_options import Options
 

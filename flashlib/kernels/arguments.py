@@ -268,6 +268,34 @@ def cap(x: Any) -> float | None:
     return x
 
 
+def sinks(x: Any, q: Array) -> Float[Array, "1 h 1 1"] | None:
+    if x is None:
+        return None
+    x = as_array("sinks", x)
+    if x.shape != (q.shape[1],):
+        raise ValueError(f"sinks has shape {x.shape}; pass a logit for each head, ({q.shape[1]},)")
+    if not jnp.isdtype(x.dtype, ("integral", "real floating")):
+        raise TypeError(f"sinks has dtype {x.dtype}; pass real numbers")
+    return x.astype(sum_dtype(q)).reshape(1, -1, 1, 1)
+
+
+def dropout(rate: Any, key: Any) -> float:
+    remedy = "pass the share of weights to drop, at least 0 and below 1"
+    if not 0 <= (rate := _number("dropout_rate", rate, remedy)) < 1:
+        raise ValueError(f"dropout_rate is {rate}; {remedy}")
+    if rate == 0:
+        return 0.0
+    remedy = "pass one key, such as jax.random.key(0), and a new one at each step"
+    if key is None:
+        raise ValueError(f"dropout_rate is {rate}, but there is no dropout_key; {remedy}")
+    try:
+        jax.eval_shape(jax.random.bits, key)
+    except (TypeError, ValueError) as error:
+        what = f"{key.dtype}{list(key.shape)}" if hasattr(key, "shape") else f"{key!r:.60}"
+        raise TypeError(f"dropout_key is {what}; {remedy}") from error
+    return rate
+
+
 def _number(name: str, x: Any, remedy: str) -> float:
     """One finite real number that is known when tracing."""
     if np.ndim(x):

@@ -13,10 +13,16 @@ from flashlib.kernels.dtypes import sum_dtype, working_dtype
 from flashlib.kernels.gradients import Results, both_passes
 from flashlib.kernels.scoring import Inputs
 from flashlib.kernels.sharding import on_each_device
+from flashlib.kernels.sinks import with_sinks
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def attend(inputs: Inputs, settings: Settings, return_residual: bool) -> Any:
+def attend(
+    inputs: Inputs,
+    settings: Settings,
+    return_residual: bool,
+    sinks: Float[Array, "1 h 1 1"] | None = None,
+) -> Any:
     """A logsumexp that is not wanted stays inside, where jax_debug_infs does not see its -inf."""
 
     def on_one_device(shard: Inputs) -> tuple[Array, Array | None]:
@@ -28,9 +34,11 @@ def attend(inputs: Inputs, settings: Settings, return_residual: bool) -> Any:
             return _cudnn_on_a_gpu(shard, settings), None
         if settings.back_end.cudnn == "without gradients":
             return _cudnn_unless_differentiated(shard, settings), None
-        return _in_the_working_dtype(shard, settings, return_residual)
+        return _in_the_working_dtype(shard, settings, return_residual or sinks is not None)
 
     out, lse = on_each_device(on_one_device, inputs)
+    if sinks is not None:
+        out, lse = with_sinks(out, lse, sinks)
     return (out, lse) if return_residual else out
 
 

@@ -1,5 +1,7 @@
 """What runs where, for each value of `implementation`."""
 
+import functools
+import logging
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -49,6 +51,15 @@ def choose(implementation: Any, inputs: Inputs, scoring: Scoring, return_residua
         if implementation == "pallas":
             raise TypeError("query has dtype float64, which a TPU lacks; pass implementation='xla'")
         back_end = back_end._replace(on_a_tpu="loops")
+    for name, formula in inputs.formulas.items():
+        if formula.program.obstacle and back_end.on_a_tpu == "kernels":
+            say_once(
+                f"flashlib.attention takes its slower loops on a TPU, since {name} "
+                f"{formula.program.obstacle}, which a kernel cannot do. Look things up by one "
+                "index at a time, and then combine single numbers. To keep the loops, pass "
+                "implementation='xla'."
+            )
+            back_end = back_end._replace(on_a_tpu="loops")
     if back_end.cudnn == "never" or inputs.is_empty:
         return back_end._replace(cudnn="never")
     if back_end.cudnn == "without gradients":
@@ -61,6 +72,11 @@ def choose(implementation: Any, inputs: Inputs, scoring: Scoring, return_residua
             f"implementation is 'cudnn', which cannot serve {obstacle}; pass 'xla' or None"
         )
     return back_end
+
+
+@functools.cache
+def say_once(message: str) -> None:
+    logging.getLogger("flashlib").warning(message)
 
 
 def _cudnn_loses_nothing(inputs: Inputs) -> bool:

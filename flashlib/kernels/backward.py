@@ -6,7 +6,7 @@ shares it stream past. If there are several chunks, the sums for dQ wait in HBM 
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -25,12 +25,14 @@ from flashlib.kernels.blocks import (
     flipped,
     layout,
     result,
+    row_of,
     span_of,
     tables,
 )
-from flashlib.kernels.plan import SUBLANES, Limits, Plan
+from flashlib.kernels.lists import Work, histories, work_of
+from flashlib.kernels.plan import LANES, SUBLANES, Limits, Plan
 from flashlib.kernels.scoring import Inputs, Saved, Scoring
-from flashlib.kernels.step import Scored, Step, sublane_sums
+from flashlib.kernels.step import Scored, Step, dropped, sublane_sums
 from flashlib.kernels.visibility import Index
 from flashlib.kernels.walk import walk
 
@@ -46,13 +48,15 @@ class Grid:
     blocks: int
     key_chunk: int
     cores: int
+    listed: tuple[int, ...] | None  # under a mask_mod, the sequences and heads with their own lists
 
     @classmethod
     def of(cls, inputs: Inputs, plan: Plan, limits: Limits) -> "Grid":
         (batch, heads, length, _), (_, key_heads, keys, _) = inputs.q.shape, inputs.v.shape
         chunks, blocks = pl.cdiv(keys, plan.key_chunk), pl.cdiv(length, plan.query_block)
-        group = heads // key_heads
-        return cls(batch, key_heads, chunks, group, blocks, plan.key_chunk, limits.cores)
+        group, grains = heads // key_heads, inputs.mask.grains
+        listed = None if grains is None else grains.shape[:2]
+        return cls(batch, key_heads, chunks, group, blocks, plan.key_chunk, limits.cores, listed)
 
     @property
     def spill_slots(self) -> int:
@@ -62,8 +66,14 @@ class Grid:
     def spill_slot(self, b: Index, g: Index) -> Index:
         return (b * self.key_heads + g) * (1 if self.cores > 1 else 0)
 
-    def history(self, b: Index, block: Index, chunk: Index, table: Any) -> tuple[Array, Array]:
+    def history(
+        self, b: Index, g: Index, chunk: Index, member: Index, block: Index, table: Any
+    ) -> tuple[Array, Array]:
         """Whether the block meets this chunk, and whether it has met an earlier one."""
+        if self.listed:
+            row = row_of((*self.listed, self.blocks * self.chunks), b, g * self.group + member)
+            flags = table["histories"][row + block * self.chunks + chunk]
+            return flags & 1 == 1, flags >= 2
         span, first_key = span_of(table, b, block, self.blocks), chunk * self.key_chunk
         sees_any = span.start < span.stop
         meets = sees_any & (span.start < first_key + self.key_chunk) & (first_key < span.stop)
@@ -73,7 +83,7 @@ class Grid:
         self, b: Index, g: Index, chunk: Index, member: Index, block: Index, table: Any
     ) -> Location:
         if self.chunks > 1:  # an index that stands still fetches nothing
-            meets, _ = self.history(b, block, chunk, table)
+            meets, _ = self.history(b, g, chunk, member, block, table)
             block = jnp.where(meets, block, 0)
         return b, g * self.group + member, block, chunk
 
@@ -93,12 +103,19 @@ class Grid:
 
 
 class Scratch(NamedTuple):
-    query_sums: list[Ref]  # over the keys: `sum_and_weigh` for P and for dS, and any unrounded sums
+    query_sums: list[Ref]  # over the keys: `sum_and_weigh` for P and for dS, and other sums
     earlier: list[Ref]  # the same, from the chunks before this one
     semaphores: list[Ref]  # for fetching those, and for spilling its own
     key_sums: list[Ref]  # dK and dV
+    term_sums: list[Ref]  # of each learnt term of the keys, for one head: a sum for each lane
     copies: list[Ref]  # of Q and dO, without their padding
     delta: Ref
+
+
+def _by_side(inputs: Inputs, items: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """Of one item for each learnt term: those that are summed over keys, and over queries."""
+    pairs = list(zip(inputs.learnt, items, strict=True))
+    return [x for t, x in pairs if t.side != "key"], [x for t, x in pairs if t.side == "key"]
 
 
 def _delta(step: Step, d_out: Tokens) -> Float[Array, "1 q"]:
@@ -112,13 +129,15 @@ def _delta(step: Step, d_out: Tokens) -> Float[Array, "1 q"]:
 def _accumulate(step: Step, scratch: Scratch) -> None:
     q, d_out = step.tokens(step.refs["q"], "qd"), step.tokens(step.refs["d_out"], "qe")
     # Padding must add nothing to dK and dV.
-    if step.mask.query_lengths is not None or step.mask.queries % step.plan.query_block:
+    is_padded = step.mask.query_lengths is not None or step.mask.queries % step.plan.query_block
+    if is_padded:
         for block, copy in zip((q, d_out), scratch.copies, strict=True):
             copy[...] = block.read(stop=step.real_queries).values
         q_copy, d_out_copy = scratch.copies
         q, d_out = q._replace(ref=q_copy), d_out._replace(ref=d_out_copy)
     scratch.delta[...] = _delta(step, d_out)
-    (mean_key, dq, *unrounded_sums), (dk_sum, dv_sum) = scratch.query_sums, scratch.key_sums
+    scoring = step.scoring
+    (mean_key, dq, *other_sums), (dk_sum, dv_sum) = scratch.query_sums, scratch.key_sums
     dk, dv = step.tokens(dk_sum, "kd"), step.tokens(dv_sum, "ke")
 
     def operand(x: Float[Array, "k q"]) -> Matrix:
@@ -127,19 +146,28 @@ def _accumulate(step: Step, scratch: Scratch) -> None:
     def add(tile: Scored) -> None:
         at = slice(None), tile.queries
         row_max, inv_sum = (step.refs["stats"][i : i + 1, tile.queries] for i in range(2))
-        p = step.scoring.exp(tile.logits - row_max) * inv_sum
+        p = scoring.exp(tile.logits - row_max) * inv_sum
+        if scoring.mod and is_padded and not tile.is_masked:  # a padded query's logit may be huge
+            p = jnp.where(jnp.broadcast_to(inv_sum, p.shape) == 0, 0.0, p)
         dp = step.matmul(tile.v, d_out.read(tile.queries), "kq")
-        d_logits = p * (dp - scratch.delta[at])
-        weights, ds, unrounded = centring.through_cap(p, d_logits, tile.products, step.scoring)
+        kept = tile.kept()
+        d_logits = p * (dropped(scoring.boosted(dp), kept) - scratch.delta[at])
+        slope, d_terms = None, list[Array]()
+        if mod := tile.formulas.get("score_mod"):
+            slope, d_terms = mod.pull_back(tile.key, tile.unmodified, d_logits, p > 0)
+        of_queries, of_keys = _by_side(step.inputs, d_terms)
+        weights, ds, unrounded = centring.through_curve(p, d_logits, tile.products, slope, scoring)
         weights, ds = step.rounded(weights), step.rounded(ds)
-        p = p if step.scoring.cap else weights
+        p = dropped(p, kept) if scoring.is_curved or kept is not None else weights
         k = Matrix(tile.k.as_("dk"), "dk")  # turned once, for both of its products
         dv.ref[dv.at(tile.keys)] += step.matmul(operand(p), d_out.read(tile.queries), dv.axes)
         mean_key[at] += step.sum_and_weigh(k, weights)
         dk.ref[dk.at(tile.keys)] += step.matmul(operand(ds), q.read(tile.queries), dk.axes)
         dq[at] += step.sum_and_weigh(k, ds)
-        for ref, x in zip(unrounded_sums, unrounded, strict=True):
+        for ref, x in zip(other_sums, [*unrounded, *of_queries], strict=True):
             ref[at] += sublane_sums(x)
+        for ref, x in zip(scratch.term_sums, of_keys, strict=True):
+            ref[tile.keys] += functools.reduce(jnp.add, jnp.split(x, x.shape[1] // LANES, axis=1))
 
     walk(step, q, add)
 
@@ -173,9 +201,13 @@ def _with_earlier_chunks(
             ref[...] += earlier[...]
 
 
-def _finish_queries(step: Step, query_sums: list[Ref], dq_ref: Ref, *partial_refs: Ref) -> None:
+def _finish_queries(
+    step: Step, query_sums: list[Ref], dq_ref: Ref, term_refs: list[Ref], partial_refs: list[Ref]
+) -> None:
     (weight, mean_key), (ds, dq) = map(step.sum_and_product, query_sums[:2])
     sums = [weight, ds, *(ref[...].sum(axis=0, keepdims=True) for ref in query_sums[2:])]
+    for ref in reversed(term_refs):
+        ref[...] = sums.pop()
     if partial_refs:
         mean_key_ref, sums_ref = partial_refs
         step.tokens(mean_key_ref, "qd").write(Matrix(mean_key, "dq"))
@@ -184,6 +216,19 @@ def _finish_queries(step: Step, query_sums: list[Ref], dq_ref: Ref, *partial_ref
     else:
         dq -= centring.excess(sums, step.refs["stats"][2:], step.scoring) * mean_key
     step.tokens(dq_ref, "qd").write(Matrix(dq * step.scoring.scale, "dq"))
+
+
+def _clear(ref: Ref) -> None:
+    ref[...] = jnp.zeros_like(ref)
+
+
+def _finish_term(sums: Ref, ref: Ref) -> None:
+    """A piece at a time, or the compiler would unroll a whole chunk."""
+
+    @pl.loop(jnp.int32(0), jnp.int32(ref.shape[1] // LANES))
+    def piece(n: Index) -> None:
+        keys = pl.ds(pl.multiple_of(n * LANES, LANES), LANES)
+        ref[:, keys] = sums[keys].T.sum(axis=0, keepdims=True)
 
 
 def _kernel(
@@ -195,41 +240,54 @@ def _kernel(
     in_hbm: list[Ref],
     scratch: Scratch,
 ) -> None:
-    (dq_ref, dk_ref, dv_ref, *partial_refs), (dk_sum, dv_sum) = results, scratch.key_sums
+    (dq_ref, dk_ref, dv_ref, *other_refs), (dk_sum, dv_sum) = results, scratch.key_sums
     b, g, chunk, member, block = map(pl.program_id, range(5))
     step = make_step(table, refs, b, block, chunk)
-    (meets, has_met), is_last = grid.history(b, block, chunk, table), chunk == grid.chunks - 1
+    learnt = len(step.inputs.learnt)
+    (of_queries, of_keys), partial_refs = (
+        _by_side(step.inputs, other_refs[:learnt]),
+        other_refs[learnt:],
+    )
+    meets, has_met = grid.history(b, g, chunk, member, block, table)
+    is_last = chunk == grid.chunks - 1
     spilled = [ref.at[grid.spill_slot(b, g), member, block] for ref in in_hbm]
 
     @pl.when((member == 0) & (block == 0))
     def start_keys() -> None:
-        dk_sum[...] = jnp.zeros_like(dk_sum)
-        dv_sum[...] = jnp.zeros_like(dv_sum)
+        _clear(dk_sum)
+        _clear(dv_sum)
+
+    for ref in scratch.term_sums:
+        pl.when(block == 0)(functools.partial(_clear, ref))
 
     @pl.when(grid.chunks == 1 or meets | is_last)
     def sum_over_the_chunk() -> None:
         for ref in scratch.query_sums:
-            ref[...] = jnp.zeros_like(ref)
+            _clear(ref)
         if grid.chunks == 1:
             _accumulate(step, scratch)
         else:
             _with_earlier_chunks(step, scratch, spilled, meets, has_met)
             pl.when(~is_last)(lambda: _spill(scratch, spilled))
 
-    pl.when(is_last)(lambda: _finish_queries(step, scratch.query_sums, dq_ref, *partial_refs))
+    pl.when(is_last)(
+        lambda: _finish_queries(step, scratch.query_sums, dq_ref, of_queries, partial_refs)
+    )
+    for sums, ref in zip(scratch.term_sums, of_keys, strict=True):
+        pl.when(block == grid.blocks - 1)(functools.partial(_finish_term, sums, ref))
 
     @pl.when((member == grid.group - 1) & (block == grid.blocks - 1))
     def finish_keys() -> None:
         dk_ref[...] = (dk_sum[...] * step.scoring.scale).astype(dk_ref.dtype)
-        dv_ref[...] = dv_sum[...].astype(dv_ref.dtype)
+        dv_ref[...] = step.scoring.boosted(dv_sum[...]).astype(dv_ref.dtype)
 
 
 def _operands(
-    inputs: Inputs, saved: Saved, plan: Plan, grid: Grid
+    inputs: Inputs, saved: Saved, plan: Plan, grid: Grid, work: Work | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays that the kernel reads, and their BlockSpecs."""
     specs, dim_v = Specs(plan, grid.group, grid.locate), inputs.v.shape[3]
-    arrays, in_specs = specs.inputs(inputs)
+    arrays, in_specs = specs.inputs(inputs, work)
     arrays["d_out"], in_specs["d_out"] = flipped(saved.d_out, dim_v), specs.queries(dim_v)
     arrays["out"] = [flipped(x, dim_v) for x in saved.out]
     in_specs["out"] = [specs.queries(dim_v)] * len(saved.out)
@@ -249,16 +307,25 @@ def _results(
     dq = result(inputs.q, (batch, heads, *layout(length, dim, dim)), dq_dtype)
     dk, dv = (result(inputs.q, (batch, key_heads, *layout(keys, n, n))) for n in (dim, dim_v))
     specs = [of_queries.queries(dim), of_keys.keys(dim), of_keys.keys(dim_v)]
+    results = [dq, dk, dv]
+    for term in inputs.learnt:  # a row for each head
+        tokens, spec = (
+            (keys, of_keys.key_rows()) if term.side == "key" else (length, of_queries.rows(1))
+        )
+        results.append(result(inputs.q, (batch, heads, 1, tokens), jnp.float32))
+        specs.append(spec)
     if not is_partial:
-        return [dq, dk, dv], specs
+        return results, specs
     count = 2 + centring.count_unrounded(scoring)
     mean_key, sums = dq, result(inputs.q, (batch, heads, count, length), jnp.float32)
-    return [dq, dk, dv, mean_key, sums], [*specs, of_queries.queries(dim), of_queries.rows(count)]
+    return [*results, mean_key, sums], [*specs, of_queries.queries(dim), of_queries.rows(count)]
 
 
 def _scratch(inputs: Inputs, scoring: Scoring, plan: Plan, grid: Grid) -> Scratch:
     size, widths = plan.query_block, (inputs.q.shape[3], inputs.v.shape[3])
-    heights = [plan.sum_rows + widths[0]] * 2 + [SUBLANES] * centring.count_unrounded(scoring)
+    of_queries, of_keys = map(len, _by_side(inputs, inputs.learnt))
+    others = centring.count_unrounded(scoring) + of_queries
+    heights = [plan.sum_rows + widths[0]] * 2 + [SUBLANES] * others
     query_sums = [pltpu.VMEM((rows, size), jnp.float32) for rows in heights]
     earlier = query_sums if grid.chunks > 1 else []
     return Scratch(
@@ -266,6 +333,7 @@ def _scratch(inputs: Inputs, scoring: Scoring, plan: Plan, grid: Grid) -> Scratc
         earlier=earlier,
         semaphores=[pltpu.SemaphoreType.DMA] * len(earlier),
         key_sums=[pltpu.VMEM(layout(plan.key_chunk, n, n), jnp.float32) for n in widths],
+        term_sums=[pltpu.VMEM((plan.key_chunk, LANES), jnp.float32)] * of_keys,
         copies=[pltpu.VMEM(layout(size, n, n), inputs.q.dtype) for n in widths],
         delta=pltpu.VMEM((1, size), jnp.float32),
     )
@@ -290,7 +358,8 @@ def backward(
     """What `xla.backward` returns."""
     (_, _, length, dim), (_, _, keys, dim_v) = inputs.q.shape, inputs.v.shape
     grid = Grid.of(inputs, plan, limits)
-    arrays, in_specs = _operands(inputs, saved, plan, grid)
+    work = work_of(inputs.mask, plan)
+    arrays, in_specs = _operands(inputs, saved, plan, grid, work)
     results, out_specs = _results(inputs, scoring, plan, grid, is_partial)
     scratch = _scratch(inputs, scoring, plan, grid)
     slots = grid.spill_slots, grid.group, grid.blocks
@@ -300,8 +369,10 @@ def backward(
     is_ragged = length % plan.query_block or keys % plan.key_chunk
     is_in_place = grid.chunks > 1 and not is_partial and not (interpret and is_ragged)
     prefetched = tables(inputs, plan)
+    if work is not None:
+        prefetched["histories"] = histories(work).ravel()
     make_step = functools.partial(Step, inputs, scoring, plan, interpret=interpret)
-    (dq, dk, dv, *partials), _ = pl.pallas_call(
+    (dq, dk, dv, *others), _ = pl.pallas_call(
         functools.partial(_kernel, grid, make_step),
         out_shape=(results, spilled),
         grid_spec=pltpu.PrefetchScalarGridSpec(
@@ -319,8 +390,11 @@ def backward(
         interpret=interpret,
         name="attention_backward",
     )(prefetched, arrays)
-    gradients = flipped(dq, dim), flipped(dk, dim), flipped(dv, dim_v)
+    gradients: tuple[Array, ...] = flipped(dq, dim), flipped(dk, dim), flipped(dv, dim_v)
+    for term, rows in zip(inputs.learnt, others, strict=False):
+        rows = rows.sum(axis=3, keepdims=True) if term.side == "neither" else rows
+        gradients += (rows.swapaxes(2, 3),)
     if not is_partial:
         return gradients
-    mean_key, sums = partials
+    mean_key, sums = others[-2:]
     return *gradients, flipped(mean_key, dim), sums

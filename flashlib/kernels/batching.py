@@ -30,11 +30,9 @@ def vmap_as_batch(fn: Pass) -> Pass:
             whole = jnp.broadcast_to(x, (size, inputs.q.shape[-4], *x.shape[-3:]))
             return jax.lax.collapse(whole, 0, 2)
 
-        bias, mask, factor = jax.tree.map(
-            functools.partial(fold, may_broadcast=True), (inputs.bias, inputs.mask, inputs.factor)
-        )
+        rest = jax.tree.map(functools.partial(fold, may_broadcast=True), inputs[3:])
         q, k, v = fold(inputs.q), fold(inputs.k), fold(inputs.v)
-        results = folded(Inputs(q, k, v, bias, mask, factor), *jax.tree.map(fold, others))
+        results = folded(Inputs(q, k, v, *rest), *jax.tree.map(fold, others))
         return tuple(x.reshape(size, -1, *x.shape[1:]) for x in results), (True,) * len(results)
 
     return folded

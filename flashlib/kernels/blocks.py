@@ -8,8 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Float, Real
 
+from flashlib.kernels.formula import Side
+from flashlib.kernels.lists import Work, cell_lists
 from flashlib.kernels.plan import LANES, Plan
 from flashlib.kernels.scoring import Inputs, Scoring
 from flashlib.kernels.visibility import Bound, Index, Mask, Span
@@ -92,7 +95,8 @@ def result(like: Array, shape: tuple[int, ...], dtype: Any = None) -> jax.ShapeD
 def tables(inputs: Inputs, plan: Plan) -> dict[str, Real[Array, "n"]]:
     """What the scalar unit needs before the grid starts. Flat, since SMEM pads a second axis."""
     found = {name: getattr(inputs.mask, name) for name in SCALARS} | {"factor": inputs.factor}
-    found["spans"] = jnp.stack(inputs.mask.spans(plan.query_block), axis=-1)
+    if inputs.mask.formula is None:
+        found["spans"] = jnp.stack(inputs.mask.spans(plan.query_block), axis=-1)
     return {name: x.ravel() for name, x in found.items() if x is not None}
 
 
@@ -110,6 +114,13 @@ def of_sequence(inputs: Inputs, table: dict[str, Ref], batch: Index) -> Mask:
     """The mask, with one sequence's scalars."""
     scalars: dict[str, Any] = {n: _entry(table[n], batch) for n in SCALARS if n in table}
     return dataclasses.replace(inputs.mask, **scalars)
+
+
+def row_of(shape: tuple[int, ...], batch: Index, head: Index) -> Index:
+    """Where a sequence's and a head's entries start, in a table that had this shape."""
+    batches, heads, entries = shape
+    row = (batch if batches > 1 else ZERO) * heads + (head if heads > 1 else ZERO)
+    return row * entries
 
 
 def span_of(table: dict[str, Ref], batch: Index, block: Index, blocks: int) -> Span:
@@ -140,6 +151,9 @@ class Specs:
     def rows(self, count: int) -> pl.BlockSpec:
         return self._spec((count, self.plan.query_block), lambda b, h, i, _: (b, h, ZERO, i))
 
+    def key_rows(self) -> pl.BlockSpec:
+        return self._spec((1, self.plan.key_chunk), lambda b, h, _, j: (b, h, ZERO, j))
+
     def keys(self, width: int) -> pl.BlockSpec:
         def pick(b: Index, h: Index, _: Index, j: Index) -> tuple:
             steps_a_head = jnp.int32(max(self.group // self.plan.heads, 1))
@@ -163,13 +177,40 @@ class Specs:
         rows = self.plan.query_block if shape[2] > 1 else 1
         return x, self._spec((rows, self.plan.key_chunk), pick)
 
-    def inputs(self, inputs: Inputs) -> tuple[dict[str, Any], dict[str, Any]]:
+    def term(self, x: Array, side: Side) -> tuple[Array, pl.BlockSpec]:
+        """As a row, padded so that the tokens past the end have numbers as good as any."""
+        size = self.plan.key_chunk if side == "key" else self.plan.query_block
+        x = x.swapaxes(2, 3).astype(jnp.float32 if x.dtype.kind == "f" else jnp.int32)
+        x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, -x.shape[3] % size)), "edge")
+
+        def pick(b: Index, h: Index, i: Index, j: Index) -> tuple:
+            position = b, h, ZERO, j if side == "key" else i
+            counts = *x.shape[:3], x.shape[3] // size
+            return tuple(p if n > 1 else ZERO for p, n in zip(position, counts, strict=True))
+
+        return x, self._spec((1, size), pick)
+
+    def cells(self, x: Array) -> tuple[Array, pl.BlockSpec]:
+        """Each step fetches its own list, so no length and no number of heads can fill SMEM."""
+
+        def pick(*step: Any) -> tuple:
+            position = zip(self.locate(*step), x.shape, strict=False)
+            return *(p if n > 1 else ZERO for p, n in position), ZERO, ZERO
+
+        return x, pl.BlockSpec((*[None] * 4, *x.shape[4:]), pick, memory_space=pltpu.SMEM)
+
+    def inputs(self, inputs: Inputs, work: Work | None) -> tuple[dict[str, Any], dict[str, Any]]:
         q, k, v = inputs.q, inputs.k, inputs.v
         both = {
             name: (flipped(x, x.shape[3]), spec(x.shape[3]))
             for name, x, spec in (("q", q, self.queries), ("k", k, self.keys), ("v", v, self.keys))
         }
         both |= {name: self.pairs(x, k.shape[2]) for name, x in pair_arrays(inputs).items()}
+        for name, formula in inputs.formulas.items():
+            for x, term in zip(formula.terms, formula.program.terms, strict=True):
+                both[f"{name} {term.number}"] = self.term(x, term.side)
+        if work is not None:
+            both["cells"] = self.cells(cell_lists(work))
         return {n: x for n, (x, _) in both.items()}, {n: spec for n, (_, spec) in both.items()}
 
 

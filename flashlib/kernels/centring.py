@@ -7,22 +7,29 @@ part. So the backward pass also finds each query's mean key, P K, and takes that
 
 from collections.abc import Sequence
 
+import jax.numpy as jnp
+
 from flashlib.kernels.scoring import Scores, Scoring, reciprocal
 
 
 def count_unrounded(scoring: Scoring) -> int:
-    return 2 if scoring.cap else 0
+    return 2 * scoring.is_curved + (scoring.mod == "bends")
 
 
-def through_cap(
-    p: Scores, d_logits: Scores, products: Scores, scoring: Scoring
+def through_curve(
+    p: Scores, d_logits: Scores, products: Scores, slope: Scores | None, scoring: Scoring
 ) -> tuple[Scores, Scores, list[Scores]]:
-    """A tile's weights for the mean key, its dS, and what `excess` needs summed unrounded."""
-    if not scoring.cap:
+    """A tile's weights for the mean key, its dS, and what `excess` needs summed unrounded.
+
+    `slope` is the derivative of a `score_mod` that bends the scores.
+    """
+    if scoring.cap:
+        of_cap = scoring.cap_derivative(products)
+        slope = of_cap if slope is None else slope * of_cap
+    if slope is None:
         return p, d_logits, []
-    derivative = scoring.cap_derivative(products)
-    ds = d_logits * derivative
-    return p * derivative, ds, [ds, d_logits]
+    ds, weights = d_logits * slope, p * slope
+    return weights, ds, [ds, d_logits, *([jnp.abs(weights)] if scoring.mod == "bends" else [])]
 
 
 def excess(sums: Sequence[Scores], d_lse: Scores, scoring: Scoring) -> Scores:
@@ -31,8 +38,12 @@ def excess(sums: Sequence[Scores], d_lse: Scores, scoring: Scoring) -> Scores:
     `sums` are over a query's keys: of the weights and of dS, both rounded, and then the others.
     """
     weight, ds, *unrounded = sums
-    if not scoring.cap:
+    if not scoring.is_curved:
         return (ds - d_lse) * reciprocal(weight)
-    # Past a cap, dS has no known sum. So its own rounding and D's error are found apart.
-    exact_ds, d_logits = unrounded
-    return (ds - exact_ds) * reciprocal(weight) + (d_logits - d_lse)
+    # Past a curve, dS has no known sum. So its own rounding and D's error are found apart.
+    exact_ds, d_logits, *sizes = unrounded
+    if not sizes:
+        return (ds - exact_ds) * reciprocal(weight) + (d_logits - d_lse)
+    # Weights of both signs may sum to nearly 0. If they have one sign, this too is 1 / weight.
+    inverse = reciprocal(sizes[0])
+    return (ds - exact_ds) * inverse * (weight * inverse) + (d_logits - d_lse)

@@ -25,9 +25,10 @@ def obstacle(inputs: Inputs, scoring: Scoring, return_residual: bool) -> str | N
     reasons = {
         "a dtype other than bfloat16 or float16": q.dtype not in (jnp.bfloat16, jnp.float16),
         "heads other than equal multiples of 8 up to 128": has_odd_heads,
-        "return_residual, which it gives with no gradient": return_residual,
+        "return_residual or sinks: its logsumexp has no gradient": return_residual,
         "logit_softcap, or a scale that is not positive": scoring.cap or scoring.scale <= 0,
         "a bias or a mask, which could hide a whole row": hides_scores,
+        "a score_mod, a mask_mod or dropout": inputs.formulas,
         "lengths, segment_ids or a traced query_offset": not mask.is_fixed,
         "a query_offset, or a window that is not causal": high not in (0, None) or has_odd_window,
         "a single query or key": 1 in (mask.queries, mask.keys),

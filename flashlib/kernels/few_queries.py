@@ -26,7 +26,7 @@ def has_few_queries(inputs: Inputs) -> bool:
     rows = inputs.mask.queries * inputs.q.shape[1] // inputs.k.shape[1]
     is_few = inputs.mask.queries <= MOST_QUERIES and rows <= MOST_ROWS
     # Pallas cannot lower this kernel's product with a bf16 V of one column.
-    return is_few and inputs.v.shape[3] > 1 and not blocks.pair_arrays(inputs)
+    return is_few and inputs.v.shape[3] > 1 and not (blocks.pair_arrays(inputs) or inputs.formulas)
 
 
 def _heads_together(inputs: Inputs) -> int:

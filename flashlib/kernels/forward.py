@@ -16,21 +16,22 @@ from flashlib.kernels.blocks import (
     flipped,
     layout,
     result,
-    span_of,
     tables,
 )
+from flashlib.kernels.lists import work_of
 from flashlib.kernels.plan import SUBLANES, Limits, Plan
+from flashlib.kernels.routes import ListRoute, SpanRoute, Turn
 from flashlib.kernels.scoring import LOWEST, Inputs, Scoring, Wants, reciprocal
-from flashlib.kernels.step import Scored, Step, sublane_sums
-from flashlib.kernels.visibility import Index
+from flashlib.kernels.step import Scored, Step, dropped, sublane_sums
 from flashlib.kernels.walk import walk
 
 
-def _online_softmax(step: Step, wants: Wants, results: Sequence[Ref], state: Sequence[Ref]) -> None:
+def _online_softmax(
+    step: Step, turn: Turn, wants: Wants, results: Sequence[Ref], state: Sequence[Ref]
+) -> None:
     (out_ref, stats_ref, *remainder_refs), (max_ref, sum_ref, acc) = results, state
-    turn, turns = pl.program_id(3), pl.num_programs(3)
 
-    @pl.when(turns == 1 or turn == 0)
+    @pl.when(turn.is_first())
     def start() -> None:
         max_ref[...] = jnp.full_like(max_ref, LOWEST)
         sum_ref[...] = jnp.zeros_like(sum_ref)
@@ -41,26 +42,27 @@ def _online_softmax(step: Step, wants: Wants, results: Sequence[Ref], state: Seq
         old_max = max_ref[at]
         new_max = jnp.maximum(old_max, tile.logits.max(axis=0, keepdims=True))
         keep, p = (step.scoring.exp(x - new_max) for x in (old_max, tile.logits))
+        kept = dropped(p, tile.kept())
         if wants.gradients:
-            weighted = step.sum_and_weigh(tile.v, step.rounded(p))
+            weighted = step.sum_and_weigh(tile.v, step.rounded(p), None if kept is p else kept)
         else:
-            weighted = step.matmul(tile.v, Matrix(p.astype(tile.v.values.dtype), "kq"), "eq")
+            weighted = step.matmul(tile.v, Matrix(kept.astype(tile.v.values.dtype), "kq"), "eq")
         max_ref[at] = new_max
         if wants.logsumexp or not wants.gradients:
             sum_ref[at] = keep * sum_ref[at] + sublane_sums(p)
         acc[at] = keep * acc[at] + weighted
 
-    walk(step, step.tokens(step.refs["q"], "qd"), merge)
+    pl.when(turn.has_work)(lambda: walk(step, step.tokens(step.refs["q"], "qd"), merge))
 
-    @pl.when(turns == 1 or turn == turns - 1)
+    @pl.when(turn.is_last())
     def finish() -> None:
         if wants.gradients:
             divisor, weighted = step.sum_and_product(acc)
             row_sum = sum_ref[...].sum(axis=0, keepdims=True) if wants.logsumexp else divisor
-            out = weighted * reciprocal(divisor)
+            out = weighted * step.scoring.boosted(reciprocal(divisor))
         else:
             row_sum = sum_ref[...].sum(axis=0, keepdims=True)
-            out = acc[...] * reciprocal(row_sum)
+            out = acc[...] * step.scoring.boosted(reciprocal(row_sum))
         if step.mask.query_lengths is not None:
             is_real = jax.lax.broadcasted_iota(jnp.int32, row_sum.shape, 1) < step.real_queries
             row_sum, out = jnp.where(is_real, row_sum, 0.0), jnp.where(is_real, out, 0.0)
@@ -79,38 +81,24 @@ def forward(
     if plan.heads > 1:  # nothing tells one sequence from another, so a step may mix them
         q, k, v = (x.reshape(1, -1, *x.shape[2:]) for x in (inputs.q, inputs.k, inputs.v))
         inputs = inputs._replace(q=q, k=k, v=v)
-    (batch, heads, length, _), (_, _, keys, dim_v) = inputs.q.shape, inputs.v.shape
-    blocks, turns = pl.cdiv(length, plan.query_block), pl.cdiv(keys, plan.key_chunk)
-    if (window := inputs.mask.window) is not None:  # the most chunks that one block can meet
-        turns = min(turns, pl.cdiv(plan.query_block + window, plan.key_chunk) + 1)
-
-    def chunks_of(b: Index, block: Index, table: dict[str, Ref]) -> tuple[Index, Index]:
-        if keys <= plan.key_chunk:
-            return jnp.int32(0), jnp.int32(0)
-        span = span_of(table, b, block, blocks)
-        ends = span.start, jnp.maximum(span.stop - 1, 0)
-        first, last = (jax.lax.div(key, jnp.int32(plan.key_chunk)) for key in ends)
-        return first, last
-
-    def locate(b: Index, h: Index, block: Index, turn: Index, table: dict[str, Ref]) -> tuple:
-        # Naming the last useful chunk again saves fetching those that the block cannot see.
-        first, last = chunks_of(b, block, table)
-        return b, h, block, jnp.minimum(first + turn, last)
+    (batch, heads, length, _), dim_v = inputs.q.shape, inputs.v.shape[3]
+    work = work_of(inputs.mask, plan)
+    route = SpanRoute(inputs.mask, plan) if work is None else ListRoute(inputs.mask, plan, work)
 
     def kernel(table: dict[str, Ref], refs: dict[str, Ref], results: Any, states: Any) -> None:
-        b, _, block, turn = map(pl.program_id, range(4))
-        first_chunk, _ = chunks_of(b, block, table)
-        chunk = first_chunk + turn
+        turn = route.turn(table)
         for head, state in enumerate(states):
             own, out = refs, results
             if plan.heads > 1:
                 own = {n: ref.at[head if n == "q" else head // group] for n, ref in refs.items()}
                 out = [ref.at[head] for ref in results]
-            step = Step(inputs, scoring, plan, table, own, b, block, chunk, interpret)
-            _online_softmax(step, wants, out, state)
+            step = Step(
+                inputs, scoring, plan, table, own, turn.batch, turn.block, turn.chunk, interpret
+            )
+            _online_softmax(step, turn, wants, out, state)
 
-    specs = Specs(plan, group, locate)
-    arrays, in_specs = specs.inputs(inputs)
+    specs = Specs(plan, group, route.locate)
+    arrays, in_specs = specs.inputs(inputs, work)
     output = result(inputs.q, (batch, heads, *layout(length, dim_v, dim_v)))
     results = [output, result(inputs.q, (batch, heads, 2, length), jnp.float32)]
     out_specs = [specs.queries(dim_v), specs.rows(2)]
@@ -124,18 +112,18 @@ def forward(
         out_shape=[results],
         grid_spec=pltpu.PrefetchScalarGridSpec(
             num_scalar_prefetch=1,
-            grid=(batch, heads // plan.heads, blocks, turns),
+            grid=(batch, heads // plan.heads, *route.grid),
             in_specs=[in_specs],
             out_specs=[out_specs],
             scratch_shapes=[[state] * plan.heads],
         ),
         compiler_params=pltpu.CompilerParams(
-            dimension_semantics=("parallel", "parallel", "parallel", "arbitrary"),
+            dimension_semantics=("parallel", "parallel", *route.semantics),
             vmem_limit_bytes=limits.vmem,
         ),
         interpret=interpret,
         name="attention_forward",
-    )(tables(inputs, plan), arrays)
+    )(tables(inputs, plan) | route.tables, arrays)
     out = flipped(out, dim_v).reshape(*lead, length, dim_v)
     remainders = [flipped(x.reshape(*lead, *x.shape[2:]), dim_v) for x in remainders]
     return out, stats.reshape(*lead, 2, length), *remainders

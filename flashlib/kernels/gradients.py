@@ -1,5 +1,6 @@
 """Joins the forward and backward passes into one differentiable function."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -13,7 +14,9 @@ from flashlib.kernels import xla
 from flashlib.kernels.back_ends import Settings
 from flashlib.kernels.backward import backward
 from flashlib.kernels.few_queries import forward_for_few, has_few_queries
+from flashlib.kernels.formula import Formula
 from flashlib.kernels.forward import forward
+from flashlib.kernels.list_plan import for_lists
 from flashlib.kernels.passes import run_pass
 from flashlib.kernels.plan import backward_plan, forward_plan
 from flashlib.kernels.scoring import Inputs, Saved, Scoring, Wants, reciprocal
@@ -24,6 +27,7 @@ SAVED = "flashlib.attention"  # what a policy of jax.checkpoint calls the forwar
 
 def _forward(inputs: Inputs, settings: Settings, wants: Wants) -> tuple[Array, ...]:
     plan = forward_plan(inputs, settings.scoring, settings.limits)
+    plan = for_lists(plan, inputs, settings.limits, is_forward=True)
     is_decoding = plan and has_few_queries(inputs) and not wants.gradients
     kernel = forward_for_few if is_decoding else functools.partial(forward, wants=wants)
     loops = functools.partial(xla.forward, scoring=settings.scoring, wants=wants)
@@ -34,6 +38,7 @@ def _backward(
     inputs: Inputs, settings: Settings, saved: Saved, is_partial: bool
 ) -> tuple[Array, ...]:
     plan = backward_plan(inputs, settings.scoring, settings.limits)
+    plan = for_lists(plan, inputs, settings.limits, is_forward=False)
     kernel = functools.partial(backward, is_partial=is_partial)
     loops = functools.partial(xla.backward, scoring=settings.scoring, is_partial=is_partial)
     return run_pass(settings, kernel, plan, loops, inputs, saved)
@@ -72,8 +77,15 @@ def _forward_and_save(primals: Any, settings: Settings, wants_lse: bool) -> tupl
     results = _forward(inputs, settings, Wants(wants_lse, gradients=True))
     out, stats, *remainders = (checkpoint_name(x, SAVED) for x in results)
     learnt_bias = inputs.bias if primals.bias is not None and primals.bias.perturbed else None
+    if inputs.score_mod is not None:
+        learnt = tuple(n for n, x in enumerate(primals.score_mod.terms) if _is_learnt(x))
+        inputs = inputs._replace(score_mod=dataclasses.replace(inputs.score_mod, learnt=learnt))
     residuals = inputs, (out, *remainders), stats, learnt_bias
     return (out, _logsumexp(stats, settings.scoring)), residuals
+
+
+def _is_learnt(primal: Any) -> bool:
+    return primal.perturbed and jnp.issubdtype(primal.value.dtype, jnp.floating)
 
 
 def _pull_back(settings: Settings, _: bool, residuals: Any, cotangents: Any) -> tuple[Inputs]:
@@ -86,11 +98,21 @@ def _pull_back(settings: Settings, _: bool, residuals: Any, cotangents: Any) -> 
     stats = jnp.stack([row_max, reciprocal(row_sum), d_lse], axis=2)
     stats = jnp.where(row_sum[:, :, None] == 0, 0, stats)  # a padded query may have left NaN
     saved = Saved(d_out, out, stats)
-    dq, dk, dv = _backward(inputs, settings, saved, is_partial=False)
-    gradients = Inputs(dq, dk, dv, None, jax.tree.map(lambda _: None, inputs.mask))
+    dq, dk, dv, *d_terms = _backward(inputs, settings, saved, is_partial=False)
+    gradients = jax.tree.map(lambda _: None, inputs)._replace(q=dq, k=dk, v=dv)
+    if inputs.score_mod is not None:
+        gradients = gradients._replace(score_mod=_of_terms(inputs.score_mod, d_terms))
     if learnt_bias is not None:  # loops, since it may be a sum over any of the kernel's grid axes
         gradients = gradients._replace(bias=xla.bias_gradient(inputs, saved, settings.scoring))
     return (gradients if inputs.factor is None else _through_factor(gradients, inputs),)
+
+
+def _of_terms(formula: Formula, parts: list[Array]) -> Formula:
+    gradients: list[Any] = [None] * len(formula.terms)
+    for n, part in zip(formula.learnt, parts, strict=True):
+        shared = [axis for axis in range(2) if formula.terms[n].shape[axis] == 1]
+        gradients[n] = part.sum(shared, keepdims=True).astype(formula.terms[n].dtype)
+    return Formula(formula.program, tuple(gradients))
 
 
 def _through_factor(gradients: Inputs, inputs: Inputs) -> Inputs:

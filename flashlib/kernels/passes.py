@@ -13,6 +13,7 @@ from jaxtyping import Array
 from flashlib.kernels.back_ends import Settings
 from flashlib.kernels.batching import Pass, in_parts, one_by_one, vmap_as_batch
 from flashlib.kernels.blocks import NUMBERS_IN_A_SPAN
+from flashlib.kernels.list_plan import table_bytes
 from flashlib.kernels.partitioning import unless_partitioned
 from flashlib.kernels.plan import WORD, Plan
 from flashlib.kernels.scoring import Inputs, Saved
@@ -64,9 +65,12 @@ def _call_kernel(
         one_head = dataclasses.replace(plan, heads=1)
         return one_by_one(functools.partial(call, plan=one_head), inputs, *others)
     # A span for each block of queries, and one span's worth for the sequence's own scalars.
-    spans = pl.cdiv(inputs.mask.queries, plan.query_block) + 1
-    fitting = max(limits.smem // (spans * NUMBERS_IN_A_SPAN * WORD), 1)
-    most = len(inputs.q) if inputs.mask.is_fixed else fitting  # a fixed mask has one table for all
+    mask = inputs.mask
+    size = (pl.cdiv(mask.queries, plan.query_block) + 1) * NUMBERS_IN_A_SPAN * WORD
+    is_shared = mask.is_fixed  # a fixed mask has one table for all
+    if mask.grains is not None:
+        size, is_shared = table_bytes(mask, plan), is_shared and len(mask.grains) == 1
+    most = len(inputs.q) if is_shared else max(limits.smem // size, 1)
     return in_parts(functools.partial(call, plan=plan), most, inputs, *others)
 
 

@@ -18,7 +18,7 @@ WORD = 4  # the bytes of a float32 or an int32
 # What takes room in VMEM. A token's width is the lanes of its key and its value together.
 BUFFERS = 2  # the pipeline loads one copy of a block while the kernel works on another
 FLOAT32_COPIES = 3  # room for a block's sums and its scores, and what is being worked out from them
-SEGMENT_BYTES = BUFFERS * SUBLANES * WORD  # a row of ids is padded to a whole tile
+ROW_BYTES = BUFFERS * SUBLANES * WORD  # a row of ids, or of a term, is padded to a whole tile
 
 # A block is unrolled, so the dearer it is, the longer it takes to compile.
 LARGEST_PLAIN_BLOCK = 1024
@@ -34,6 +34,7 @@ WINDOWS_A_CHUNK = 2  # a longer chunk could not load behind the little work that
 
 # A tile has the same overheads at any size, but the MXU waits for the softmax of one too large.
 TILE_QUERIES = 256
+CELL = 256  # the side of the smallest square that a mask_mod can skip
 BACKWARD_TILE_KEYS, BACKWARD_TILE_QUERIES = 512, 1024  # with six matmuls a tile, it waits less
 # Scoring ahead fills that wait, and takes registers. Of 2 to 8, these have the best estimates.
 TILES_AHEAD = 4
@@ -73,6 +74,18 @@ class Plan:
     ahead: int  # how many tiles are scored before the first is used
     heads: int  # in each step of the grid
     sums_on_the_mxu: bool  # those that gradients need, where the vector unit is the busier
+    # Under a mask_mod: the kinds of whole block that occur, and how many clear and partial cells
+    # are unrolled together, in the order in which those runs are tried.
+    whole_blocks: tuple[int, ...] = ()
+    runs: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def cell_queries(self) -> int:
+        return math.gcd(self.query_block, CELL)
+
+    @property
+    def cell_keys(self) -> int:
+        return math.gcd(self.key_block, CELL)
 
     @property
     def sum_rows(self) -> int:
@@ -95,7 +108,7 @@ def forward_plan(inputs: Inputs, scoring: Scoring, limits: Limits) -> Plan | Non
     if room is None:
         return None
     mask = inputs.mask
-    if mask.is_fixed and not mask.has_band:
+    if mask.is_fixed and not mask.has_band and mask.formula is None:
         query_block, key_block = _blocks_with_nothing_to_skip(mask, room, limits)
     else:
         query_block, key_block = _usual_blocks(mask, room)
@@ -105,6 +118,7 @@ def forward_plan(inputs: Inputs, scoring: Scoring, limits: Limits) -> Plan | Non
     chunk = _even_split(mask.keys, most_keys, key_block)
     ahead = TILES_AHEAD_OF_A_WIDE_MXU if mask.has_band and limits.mxu > LANES else TILES_AHEAD
     tile, on_mxu = (limits.mxu, TILE_QUERIES), _mxu_has_time(inputs.v.shape[3], limits)
+    on_mxu &= inputs.kept is None  # the sum is of all the weights, and the product of those kept
     plan = Plan(query_block, key_block, chunk, *tile, ahead, heads=1, sums_on_the_mxu=on_mxu)
     return dataclasses.replace(plan, heads=_heads_a_step(inputs, plan, room, limits))
 
@@ -118,8 +132,8 @@ def backward_plan(inputs: Inputs, scoring: Scoring, limits: Limits) -> Plan | No
     query_block, key_block = _usual_blocks(inputs.mask, room)
     chunk = _even_split(inputs.mask.keys, room.keys, key_block)
     tile = BACKWARD_TILE_KEYS, BACKWARD_TILE_QUERIES
-    # Only a cap gives the vector unit more to do than six matmuls give the MXU.
-    on_mxu = bool(scoring.cap) and _mxu_has_time(inputs.q.shape[3], limits)
+    # Only a curve gives the vector unit more to do than six matmuls give the MXU.
+    on_mxu = scoring.is_curved and _mxu_has_time(inputs.q.shape[3], limits)
     return Plan(query_block, key_block, chunk, *tile, ahead=0, heads=1, sums_on_the_mxu=on_mxu)
 
 
@@ -145,12 +159,19 @@ def _room(inputs: Inputs, scoring: Scoring, limits: Limits, lane_bytes: int) -> 
             return None
     key_bytes = token_bytes + block * pair_bytes
     if mask.key_segments is not None:
-        key_bytes += SEGMENT_BYTES
+        key_bytes += ROW_BYTES
+    terms = (term for x in inputs.formulas.values() for term in x.program.terms)
+    key_bytes += ROW_BYTES * sum(term.side == "key" for term in terms)
+    key_bytes += (ROW_BYTES + LANES * WORD) * sum(term.side == "key" for term in inputs.learnt)
     return Room(width, token_bytes, block, keys=min(half // key_bytes, LONGEST_CHUNK))
 
 
 def _usual_blocks(mask: Mask, room: Room) -> tuple[int, int]:
     query_block = _least_waste(mask.queries, room.block)
+    if mask.formula is not None:  # in whole cells
+        unit = min(CELL, room.block)
+        query_block = query_block if query_block == LANES else round_up(query_block, unit)
+        return query_block, _even_split(mask.keys, room.block, unit)
     if mask.has_band and mask.queries > LANES:
         return query_block, query_block  # so that an edge crosses every block in the same way
     return query_block, _even_split(mask.keys, room.block, LANES)
@@ -167,7 +188,7 @@ def _blocks_with_nothing_to_skip(mask: Mask, room: Room, limits: Limits) -> tupl
 def _heads_a_step(inputs: Inputs, plan: Plan, room: Room, limits: Limits) -> int:
     """Short heads go several to a step, so that one's start overlaps another's end."""
     tells_heads_apart = any(x is not None for x in (inputs.bias, inputs.mask.array, inputs.factor))
-    if tells_heads_apart or not is_one_block(inputs.mask, plan):
+    if tells_heads_apart or inputs.formulas or not is_one_block(inputs.mask, plan):
         return 1
     # A step unrolls no more than the dearest block would, and each head costs at least a tile.
     scores_a_head = max(plan.query_block, TILE_QUERIES) * max(plan.key_block, TILE_QUERIES)
@@ -186,7 +207,7 @@ def _heads_a_step(inputs: Inputs, plan: Plan, room: Room, limits: Limits) -> int
 def is_one_block(mask: Mask, plan: Plan) -> bool:
     """Whether every step meets a single block of keys, and always in the same way."""
     is_alike = not mask.has_band or (mask.queries <= plan.query_block == plan.key_block)
-    return mask.is_fixed and is_alike and mask.keys <= plan.key_block
+    return mask.is_fixed and mask.formula is None and is_alike and mask.keys <= plan.key_block
 
 
 def round_up(n: int, unit: int) -> int:

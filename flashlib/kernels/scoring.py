@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from flashlib.kernels.formula import Formula, Term
 from flashlib.kernels.visibility import Mask
 
 Scores = Float[Array, "..."]
@@ -23,6 +24,26 @@ class Inputs(NamedTuple):
     mask: Mask
     # A traced scale. It multiplies the products of q and k, and Scoring's own scale is then 1.
     factor: Float[Array, "#b 1 1 1"] | None = None
+    score_mod: Formula | None = None
+    kept: Formula | None = None  # the weights that dropout leaves
+
+    @property
+    def formulas(self) -> dict[str, Formula]:
+        found = {"mask_mod": self.mask.formula, "score_mod": self.score_mod, "kept": self.kept}
+        return {name: x for name, x in found.items() if x is not None}
+
+    @property
+    def learnt(self) -> list[Term]:
+        """The terms of `score_mod` that need gradients."""
+        return [mod.program.terms[n] for n in mod.learnt] if (mod := self.score_mod) else []
+
+    @property
+    def learnt_shapes(self) -> list[tuple[int, ...]]:
+        """Of those gradients, as a pass gives them. A kernel cannot sum over sequences or heads."""
+        if (mod := self.score_mod) is None:
+            return []
+        terms = (mod.terms[n] for n in mod.learnt)
+        return [x.shape if mod.program.obstacle else self.q.shape[:2] + x.shape[2:] for x in terms]
 
     @property
     def is_empty(self) -> bool:
@@ -58,6 +79,17 @@ class Scoring:
     cap: float | None
     has_bias: bool
     precision: jax.lax.Precision
+    mod: Literal["adds", "bends"] | None = None  # what a score_mod does to a score
+    dropout_rate: float = 0.0
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether a logit's derivative by its scaled product may be other than 1."""
+        return bool(self.cap) or self.mod == "bends"
+
+    def boosted(self, x: Scores) -> Scores:
+        """Dropout makes up for the weights that it drops."""
+        return x * (1 / (1 - self.dropout_rate)) if self.dropout_rate else x
 
     @property
     def scales_late(self) -> bool:
@@ -65,7 +97,7 @@ class Scoring:
 
         Scaling q instead would round it again, an error that grows with the size of the scores.
         """
-        return self.scale > 1e-20 and not (self.cap or self.has_bias)
+        return self.scale > 1e-20 and not (self.cap or self.has_bias or self.mod)
 
     @property
     def unit(self) -> float:
@@ -73,6 +105,7 @@ class Scoring:
         return self.scale if self.scales_late else 1.0
 
     def logits(self, products: Scores, bias: Scores | None) -> Scores:
+        """As a `score_mod` gets them."""
         if self.scales_late:
             return products
         if self.cap:

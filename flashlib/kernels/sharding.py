@@ -8,6 +8,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from flashlib.kernels.scoring import Inputs
+from flashlib.kernels.varying import varying_alike
 
 
 def may_be_partitioned() -> bool:
@@ -46,13 +47,3 @@ def on_each_device(attend: Callable[[Inputs], Any], inputs: Inputs) -> Any:
             "query is mapped by vmap over an axis that is sharded explicitly, which hides that "
             "axis of the mesh; make it the batch axis instead, or put the vmap inside shard_map"
         ) from error
-
-
-def varying_alike(inputs: Inputs) -> Inputs:
-    """Under shard_map, this makes JAX sum the gradient of an input that the devices share."""
-
-    def axes(x: Array) -> frozenset[str]:
-        return jax.typeof(x).manual_axis_type.varying
-
-    every = frozenset().union(*map(axes, jax.tree.leaves(inputs)))
-    return jax.tree.map(lambda x: jax.lax.pcast(x, tuple(every - axes(x)), to="varying"), inputs)

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from flashlib.kernels import blocks
 from flashlib.kernels.blocks import Matrix, Ref, Tokens, is_column, pair_arrays
 from flashlib.kernels.dtypes import to_bfloat16
+from flashlib.kernels.formula import Formula, Side
 from flashlib.kernels.plan import LANES, SUBLANES, Plan
 from flashlib.kernels.scoring import Inputs, Scoring
 from flashlib.kernels.tiles import Tile
@@ -24,11 +25,20 @@ from flashlib.kernels.visibility import Index, Mask
 
 class Scored(NamedTuple):
     keys: pl.Slice
-    queries: slice
+    queries: pl.Slice
     k: Matrix
     v: Matrix
     products: Float[Array, "k q"]
     logits: Float[Array, "k q"]  # -inf where hidden
+    is_masked: bool
+    # Where there are formulas: those, cut to the tile, and what they are given.
+    formulas: dict[str, Formula]
+    key: Int[Array, "k q"] | None = None
+    unmodified: Float[Array, "k q"] | None = None
+
+    def kept(self) -> Bool[Array, "k q"] | None:
+        """The weights that dropout leaves."""
+        return self.formulas["kept"](self.key) if "kept" in self.formulas else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,10 +75,15 @@ class Step:
         is_one_pass = self.scoring.precision == jax.lax.Precision.DEFAULT
         return x.astype(jnp.bfloat16) if is_one_pass else x
 
-    def sum_and_weigh(self, x: Matrix, weights: Float[Array, "k q"]) -> Float[Array, "rows q"]:
-        """Rows that add up to the sum of the `rounded` weights, above their product with x."""
+    def sum_and_weigh(
+        self, x: Matrix, weights: Float[Array, "k q"], kept: Float[Array, "k q"] | None = None
+    ) -> Float[Array, "rows q"]:
+        """Rows that add up to the sum of the `rounded` weights, above their product with x.
+
+        With dropout, the product is of those that are `kept`.
+        """
         axes = x.axes.replace("k", "")
-        operand = Matrix(weights.astype(x.values.dtype), "kq")
+        operand = Matrix((weights if kept is None else kept).astype(x.values.dtype), "kq")
         if not self.plan.sums_on_the_mxu:
             sums = sublane_sums(weights.astype(jnp.float32))
             return jnp.concatenate([sums, self.matmul(x, operand, f"{axes}q")])
@@ -83,29 +98,59 @@ class Step:
         """From a total of what `sum_and_weigh` gives."""
         return ref[: self.plan.sum_rows].sum(axis=0, keepdims=True), ref[self.plan.sum_rows :]
 
-    def score(self, q: Tokens, block_start: Index | int, tile: Tile) -> Scored:
+    def score(
+        self, q: Tokens, tile: Tile, block_start: Index | int, first_query: Any = 0
+    ) -> Scored:
+        """The tile counts its keys from `block_start`, and its queries from `first_query`."""
         mask, plan, first_key = self.mask, self.plan, block_start + tile.keys.start
         keys = pl.ds(pl.multiple_of(first_key - self.chunk * plan.key_chunk, LANES), len(tile.keys))
-        queries = slice(tile.queries.start, tile.queries.stop)
+        first_query += tile.queries.start
+        start = first_query if isinstance(first_query, int) else pl.multiple_of(first_query, LANES)
+        queries = pl.ds(start, len(tile.queries))
         is_masked = tile.masked or "bias" in self.refs or "array" in self.refs
         is_padded = is_masked and (mask.has_unseen_keys or mask.keys % plan.key_block)
         seen = jax.tree.map(lambda key: key - first_key, mask.seen_keys()) if is_padded else ()
         k = self.tokens(self.refs["k"], "kd").read(keys, *seen)
         v = self.tokens(self.refs["v"], "ke").read(keys, *seen)
         products = blocks.with_factor(self.matmul(k, q.read(queries), "kq"), self.table, self.batch)
-        if not is_masked:
-            return Scored(keys, queries, k, v, products, self.scoring.logits(products, None))
+        formulas = {
+            name: self._on_tile(name, formula, keys, queries)
+            for name, formula in self.inputs.formulas.items()
+            if tile.masked or name != "mask_mod"
+        }
+        if not (is_masked or formulas):
+            return Scored(
+                keys, queries, k, v, products, self.scoring.logits(products, None), False, {}
+            )
 
         pairs: dict[str, Any] = {
             name: _tile_of(self.refs[name], x.shape, keys, queries)
             for name, x in pair_arrays(self.inputs).items()
+            if is_masked
         }
-        logits = self.scoring.logits(products, pairs.pop("bias", None))
+        logits = plain = self.scoring.logits(products, pairs.pop("bias", None))
         key = first_key + jax.lax.broadcasted_iota(jnp.int32, products.shape, 0)
-        query = jax.lax.broadcasted_iota(jnp.int32, (1, len(tile.queries)), 1)
-        query += self.block * plan.query_block + queries.start
-        visible = dataclasses.replace(mask, **pairs).visible(query, key)
-        return Scored(keys, queries, k, v, products, jnp.where(visible, logits, -jnp.inf))
+        if "score_mod" in formulas:
+            logits = formulas["score_mod"](key, plain)
+        if is_masked:
+            query = jax.lax.broadcasted_iota(jnp.int32, (1, len(tile.queries)), 1)
+            query += self.block * plan.query_block + first_query
+            mask = dataclasses.replace(mask, formula=formulas.get("mask_mod"), **pairs)
+            logits = jnp.where(mask.visible(query, key), logits, -jnp.inf)
+        return Scored(keys, queries, k, v, products, logits, is_masked, formulas, key, plain)
+
+    def _on_tile(self, name: str, formula: Formula, keys: pl.Slice, queries: pl.Slice) -> Formula:
+        def part(x: Array, number: int, side: Side) -> Array:
+            ref, shape = self.refs[f"{name} {number}"], (keys.size, queries.size)
+            tile = _of_keys(ref[:, keys], queries) if side == "key" else ref[:, queries]
+            return jnp.broadcast_to(tile, shape) != 0 if x.dtype == bool else tile
+
+        pairs = zip(formula.terms, formula.program.terms, strict=True)
+        return formula.with_terms(part(x, term.number, term.side) for x, term in pairs)
+
+
+def dropped(x: Float[Array, "k q"], kept: Bool[Array, "k q"] | None) -> Float[Array, "k q"]:
+    return x if kept is None else jnp.where(kept, x, 0.0)
 
 
 def sublane_sums(x: Float[Array, "k q"]) -> Float[Array, "8 q"]:
@@ -113,12 +158,16 @@ def sublane_sums(x: Float[Array, "k q"]) -> Float[Array, "8 q"]:
     return x.reshape(-1, SUBLANES, x.shape[1]).sum(axis=0)
 
 
-def _tile_of(ref: Ref, shape: tuple[int, ...], keys: pl.Slice, queries: slice) -> Array:
+def _tile_of(ref: Ref, shape: tuple[int, ...], keys: pl.Slice, queries: pl.Slice) -> Array:
     """Part of an array that broadcasts to the scores, turned to (keys, queries)."""
     wide = jnp.float32 if jnp.issubdtype(ref.dtype, jnp.floating) else jnp.int32
     if is_column(shape):
         return ref[:, queries].astype(wide)
     if shape[2] > 1:
         return ref[queries, keys].astype(wide).T
-    column = jnp.broadcast_to(ref[:, keys].astype(wide), (LANES, keys.size)).T
-    return jnp.tile(column, (1, (queries.stop - queries.start) // LANES))
+    return _of_keys(ref[:, keys].astype(wide), queries)
+
+
+def _of_keys(row: Shaped[Array, "1 k"], queries: pl.Slice) -> Shaped[Array, "k q"]:
+    column = jnp.broadcast_to(row, (LANES, row.shape[1])).T
+    return jnp.tile(column, (1, queries.size // LANES))

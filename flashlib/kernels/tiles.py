@@ -48,6 +48,14 @@ def kinds_of_block(mask: Mask, plan: Plan) -> Kinds:
     )
 
 
+def tiles_of(keys: int, queries: int, masked: bool, plan: Plan) -> list[Tile]:
+    return [
+        Tile(some_keys, some_queries, masked)
+        for some_keys in cut(range(keys), plan.tile_keys)
+        for some_queries in cut(range(queries), plan.tile_queries)
+    ]
+
+
 def cut(span: range, size: int) -> list[range]:
     return [span[i : i + size] for i in range(0, len(span), size)]
 
@@ -63,11 +71,8 @@ def _overlap_with_band(mask: Mask, keys: range, queries: range, shift: int) -> s
 
 def _rectangle(length: int, plan: Plan) -> list[Tile]:
     """Tiles over the first `length` keys of a block. Only one that runs past them is masked."""
-    return [
-        Tile(keys, queries, masked=keys.stop > length)
-        for keys in cut(range(round_up(length, LANES)), plan.tile_keys)
-        for queries in cut(range(plan.query_block), plan.tile_queries)
-    ]
+    tiles = tiles_of(round_up(length, LANES), plan.query_block, False, plan)
+    return [tile._replace(masked=tile.keys.stop > length) for tile in tiles]
 
 
 def _staircase(mask: Mask, plan: Plan, shift: int) -> list[Tile]:

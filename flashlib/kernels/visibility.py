@@ -6,12 +6,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+
+from flashlib.kernels.formula import Formula
 
 Index = Int[Array, ""]
 Positions = Int[Array, "..."]
 Bound = Positions | int | None
-SEGMENT_GRAIN = 128  # keys whose segments are summarised together
+GRAIN = 128  # tokens that are summarised together
+HIDDEN, PARTIAL, CLEAR = range(3)  # whether none, some or all of a square's pairs are visible
+Grains = Int[Array, "#b #h rows columns"]  # one of those for each square of GRAIN tokens
 
 
 class Span(NamedTuple):
@@ -23,6 +28,22 @@ class Span(NamedTuple):
     clear_stop: Positions
 
 
+@dataclasses.dataclass(frozen=True)
+class Known:
+    """Grains that are known while tracing, in a form that jit can hash."""
+
+    shape: tuple[int, ...]
+    data: bytes = dataclasses.field(repr=False)
+
+    @classmethod
+    def of(cls, grains: np.ndarray) -> "Known":
+        return cls(grains.shape, grains.astype(np.int8).tobytes())
+
+    @property
+    def grains(self) -> Int[np.ndarray, "#b #h rows columns"]:
+        return np.frombuffer(self.data, np.int8).reshape(self.shape)
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Mask:
@@ -30,6 +51,8 @@ class Mask:
 
     A causal mask, a window and an offset come to two bounds on `key - query`. They are in `band`
     where they are known when tracing, and in `lowest` and `highest` where they are not.
+
+    A `mask_mod` is the `formula`. Its `grains` take in all else that hides keys, but for `array`.
     """
 
     queries: int = dataclasses.field(metadata={"static": True})
@@ -43,11 +66,14 @@ class Mask:
     key_segments: Int[Array, "b 1 1 k"] | None = None
     array: Bool[Array, "#b #h #q #k"] | None = None
     keys_have_other_ids: bool = dataclasses.field(default=False, metadata={"static": True})
+    formula: Formula | None = None
+    grains: Grains | None = None
+    known: Known | None = dataclasses.field(default=None, metadata={"static": True})
 
     @property
     def is_fixed(self) -> bool:
-        """Whether the blocks to skip are known when tracing."""
-        return not jax.tree.leaves(dataclasses.replace(self, array=None))
+        """Whether its spans are known when tracing."""
+        return not jax.tree.leaves(dataclasses.replace(self, array=None, formula=None, grains=None))
 
     @property
     def has_band(self) -> bool:
@@ -114,16 +140,19 @@ class Mask:
         return next(iter(starts), None), functools.reduce(jnp.minimum, stops, limit)
 
     def visible(self, query: Positions, key: Positions) -> Bool[Array, "..."]:
+        """In a tile, to which the arrays and the formula's terms have been cut."""
         start, stop = self.key_range(query)
         seen = key < jnp.where(query < self.query_limit, stop, 0)
         if start is not None:
             seen &= key >= start
         if self.query_segments is not None:
             seen &= self.query_segments == self.key_segments
+        if self.formula is not None:
+            seen &= self.formula(key)
         return seen if self.array is None else seen & self.array.astype(bool)
 
     def spans(self, block: int) -> Span:
-        """For each block of queries: arrays of (batch or 1, blocks). `array` plays no part."""
+        """For each block of queries, as (#batch, blocks). `array` and `formula` play no part."""
         first = jnp.arange(0, self.queries, block, dtype=jnp.int32).reshape(1, 1, -1, 1)
         last = jnp.minimum(first + block, self.query_limit) - 1
         # Neither end of a query's range ever moves back, so the first and the last query decide.
@@ -145,20 +174,20 @@ class Mask:
 def _segment_spans(queries: Int[Array, "b q"], keys: Int[Array, "b k"], block: int) -> Span:
     """Right for any ids, and tight where they rise along the sequence."""
     q_least, q_next, q_most = (x[:, :, None] for x in _summary(queries, block))
-    k_least, k_next, k_most = (x[:, None, :] for x in _summary(keys, SEGMENT_GRAIN))
+    k_least, k_next, k_most = (x[:, None, :] for x in _summary(keys, GRAIN))
     meet = (q_least == k_least) | ((q_next <= k_most) & (k_next <= q_most))
     meet |= ((k_next <= q_least) & (q_least <= k_most)) | (
         (q_next <= k_least) & (k_least <= q_most)
     )
     same = (q_least == k_most) & (q_most == k_least)
-    starts = jnp.arange(0, keys.shape[1], SEGMENT_GRAIN, dtype=jnp.int32)
+    starts = jnp.arange(0, keys.shape[1], GRAIN, dtype=jnp.int32)
 
     def hull(flags: Bool[Array, "b blocks grains"]) -> tuple[Positions, Positions]:
-        stop = jnp.where(flags, starts + SEGMENT_GRAIN, 0).max(axis=2)
+        stop = jnp.where(flags, starts + GRAIN, 0).max(axis=2)
         return jnp.where(flags, starts, keys.shape[1]).min(axis=2), stop
 
     clear_start, clear_stop = hull(same)
-    is_unbroken = same.sum(axis=2, dtype=jnp.int32) * SEGMENT_GRAIN == clear_stop - clear_start
+    is_unbroken = same.sum(axis=2, dtype=jnp.int32) * GRAIN == clear_stop - clear_start
     return Span(*hull(meet), clear_start, jnp.where(is_unbroken, clear_stop, 0))
 
 

@@ -1,9 +1,10 @@
 """The tiles of scores that a block of queries needs from a chunk of keys. Both passes walk them."""
 
 import collections
+import itertools
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -11,26 +12,75 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 
 from flashlib.kernels.blocks import Tokens, span_of
+from flashlib.kernels.lists import CLEAR_CELL, KINDS, PARTIAL_BLOCK
 from flashlib.kernels.plan import is_one_block
 from flashlib.kernels.step import Scored, Step
-from flashlib.kernels.tiles import STAIR, Tile, cut, kinds_of_block
+from flashlib.kernels.tiles import STAIR, Tile, cut, kinds_of_block, tiles_of
 from flashlib.kernels.visibility import Index
+
+Placed = tuple[Tile, Index | int, Index | int]  # and where its keys and its queries count from
 
 
 def walk(step: Step, q: Tokens, visit: Callable[[Scored], None]) -> None:
     """Visit each tile that may hold a visible score."""
+
+    def visit_all(tiles: Iterable[Placed]) -> None:
+        # The MXU works in program order. Scoring ahead keeps it busy during a tile's softmax.
+        scored: collections.deque[Scored] = collections.deque()
+        for placed in tiles:
+            scored.append(step.score(q, *placed))
+            if len(scored) > step.plan.ahead:
+                visit(scored.popleft())
+        while scored:
+            visit(scored.popleft())
+
+    (_through_list if "cells" in step.refs else _through_span)(step, visit_all)
+
+
+def _through_list(step: Step, visit_all: Callable[[Iterable[Placed]], None]) -> None:
+    """Cells that lie anywhere are unrolled together, since each run fills and drains the MXU."""
+    plan, row = step.plan, step.refs["cells"]
+    counts = [row[0, kind] for kind in KINDS]
+    starts = list(itertools.accumulate(counts, initial=len(KINDS)))
+    across = jnp.int32(plan.query_block // plan.cell_queries)
+
+    def first_key(cell: Index) -> Index:
+        return step.chunk * plan.key_chunk + jax.lax.div(cell, across) * plan.cell_keys
+
+    def visit_block(kind: int, entry: Index) -> None:
+        tiles = tiles_of(plan.key_block, plan.query_block, kind == PARTIAL_BLOCK, plan)
+        key = first_key(row[0, entry])
+        visit_all((tile, key, 0) for tile in tiles)
+
+    def cell(entry: Index, masked: bool) -> list[Placed]:
+        number = row[0, entry]
+        key, query = first_key(number), jax.lax.rem(number, across) * plan.cell_queries
+        return [(x, key, query) for x in tiles_of(plan.cell_keys, plan.cell_queries, masked, plan)]
+
+    def visit_run(run: tuple[int, int], firsts: list[Index], turn: Index) -> None:
+        clear, partly = (
+            [cell(first + turn * count + n, masked) for n in range(count)]
+            for first, count, masked in zip(firsts, run, (False, True), strict=True)
+        )
+        visit_all(itertools.chain(*clear, *partly))
+
+    for kind in plan.whole_blocks:
+        pl.loop(starts[kind], starts[kind + 1])(partial(visit_block, kind))
+    firsts, left = starts[CLEAR_CELL:-1], counts[CLEAR_CELL:]
+    for run in plan.runs:
+        fits = (jax.lax.div(x, jnp.int32(n)) for x, n in zip(left, run, strict=True) if n)
+        turns = reduce(jnp.minimum, fits)
+        pl.loop(jnp.int32(0), turns)(partial(visit_run, run, firsts))
+        firsts = [x + turns * n for x, n in zip(firsts, run, strict=True)]
+        left = [x - turns * n for x, n in zip(left, run, strict=True)]
+
+
+def _through_span(step: Step, visit_all: Callable[[Iterable[Placed]], None]) -> None:
     mask, plan, size = step.mask, step.plan, step.plan.key_block
     kinds = kinds_of_block(mask, plan)
 
     def visit_tiles(first_key: Index | int, tiles: list[Tile]) -> None:
-        # The MXU works in program order. Scoring ahead keeps it busy during a tile's softmax.
-        scored: collections.deque[Scored] = collections.deque()
-        for tile in tiles:
-            scored.append(step.score(q, first_key, tile))
-            if len(scored) > plan.ahead:
-                visit(scored.popleft())
-        while scored:
-            visit(scored.popleft())
+        visit_all((tile, first_key, 0) for tile in tiles)
 
     if is_one_block(mask, plan):
         # With no loop round them, the tiles overlap the work that starts and ends the step.

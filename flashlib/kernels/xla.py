@@ -1,5 +1,6 @@
 """The same two passes in plain JAX, for any device: loops over the tiles that may be visible."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,8 +12,9 @@ from jaxtyping import Array, Float, Int
 
 from flashlib.kernels import centring
 from flashlib.kernels.dtypes import as_multiplied, sum_dtype
+from flashlib.kernels.formula import Formula, Side
 from flashlib.kernels.scoring import Inputs, Saved, Scoring, Wants, reciprocal
-from flashlib.kernels.visibility import Bound, Index
+from flashlib.kernels.visibility import GRAIN, HIDDEN, Bound, Index, Mask
 
 BLOCK = 512
 
@@ -64,35 +66,64 @@ def _matmul(axes: str, a: Array, b: Array, inputs: Inputs, scoring: Scoring) -> 
     return product.reshape(batch, heads if "q" in result else groups, -1, product.shape[3])
 
 
-def _score(inputs: Inputs, scoring: Scoring, queries: Piece, keys: Piece) -> tuple[Array, ...]:
-    """A tile's q, k and v, its products, and its logits with -inf where they are hidden."""
+class Scored(NamedTuple):
+    q: Float[Array, "b h q d"]
+    k: Float[Array, "b g k d"]
+    v: Float[Array, "b g k e"]
+    products: Float[Array, "b h q k"]
+    unmodified: Float[Array, "b h q k"]  # the logits before a score_mod
+    logits: Float[Array, "b h q k"]  # -inf where hidden
+    formulas: dict[str, Formula]  # cut to the tile
+    key: Int[Array, "1 1 1 k"]
+
+    def dropped(self, x: Float[Array, "b h q k"]) -> Float[Array, "b h q k"]:
+        return jnp.where(self.formulas["kept"](self.key), x, 0) if "kept" in self.formulas else x
+
+
+def _score(inputs: Inputs, scoring: Scoring, queries: Piece, keys: Piece) -> Scored:
     q = queries.real(inputs.q, stop=inputs.mask.query_lengths)
     start, stop = inputs.mask.seen_keys() if inputs.mask.has_unseen_keys else (None, None)
     if (lengths := inputs.mask.query_lengths) is not None:  # the loops skip no one sequence's tiles
         stop = jnp.where(lengths > 0, inputs.mask.keys if stop is None else stop, 0)
     k, v = (keys.real(x, start, stop) for x in (inputs.k, inputs.v))
-    bias, mask = jax.tree.map(lambda x: keys.of(queries.of(x), 3), (inputs.bias, inputs.mask))
+    formulas = {name: x.on_tile(queries.of, keys.of) for name, x in inputs.formulas.items()}
+    mask = dataclasses.replace(inputs.mask, formula=None, grains=None)
+    bias, mask = jax.tree.map(lambda x: keys.of(queries.of(x), 3), (inputs.bias, mask))
+    mask = dataclasses.replace(mask, formula=formulas.get("mask_mod"))
     query, key = queries.positions(2), keys.positions(3)
     visible = mask.visible(query, key) & (query >= queries.own_start) & (key >= keys.own_start)
     products = _matmul("qd kd qk", q, k, inputs, scoring)
     products = products if inputs.factor is None else products * inputs.factor
-    logits = scoring.logits(products, None if bias is None else bias.astype(products.dtype))
-    return q, k, v, products, jnp.where(visible, logits, -jnp.inf)
+    plain = scoring.logits(products, None if bias is None else bias.astype(products.dtype))
+    logits = formulas["score_mod"](key, plain) if scoring.mod else plain
+    return Scored(q, k, v, products, plain, jnp.where(visible, logits, -jnp.inf), formulas, key)
+
+
+def _tiles_to_visit(mask: Mask) -> tuple[Int[Array, " rows"], Int[Array, " rows"], Array | None]:
+    """For each row, a range of tiles. Under a `mask_mod`, it is a range of that row's list."""
+    if mask.grains is not None:
+        size, seen = BLOCK // GRAIN, (mask.grains != HIDDEN).any(axis=(0, 1))
+        seen = jnp.pad(seen, [(0, -n % size) for n in seen.shape])
+        seen = seen.reshape(len(seen) // size, size, -1, size).any(axis=(1, 3))
+        count = seen.sum(axis=1, dtype=jnp.int32)
+        return jnp.zeros_like(count), count, jnp.argsort(~seen, axis=1).astype(jnp.int32)
+    spans = mask.spans(BLOCK)
+    is_seen = spans.start < spans.stop
+    first = jnp.where(is_seen, spans.start, mask.keys).min(axis=0) // BLOCK
+    return first, -(-jnp.where(is_seen, spans.stop, 0).max(axis=0) // BLOCK), None
 
 
 def _sweep(inputs: Inputs, visit_row: Callable[..., Any], results: Any) -> Any:
     """Call `visit_row(queries, over_keys, results)` for each row of tiles."""
     mask = inputs.mask
-    spans = mask.spans(BLOCK)
-    is_seen = spans.start < spans.stop
-    first = jnp.where(is_seen, spans.start, mask.keys).min(axis=0) // BLOCK
-    last = -(-jnp.where(is_seen, spans.stop, 0).max(axis=0) // BLOCK)
+    first, last, lists = _tiles_to_visit(mask)
 
     def row(results: Any, n: Index) -> tuple[Any, None]:
+        def keys(j: Index) -> Piece:
+            return Piece.number(j if lists is None else lists[n, j], mask.keys)
+
         def over_keys(visit: Callable[[Piece, Any], Any], state: Any) -> Any:
-            return lax.fori_loop(
-                first[n], last[n], lambda j, x: visit(Piece.number(j, mask.keys), x), state
-            )
+            return lax.fori_loop(first[n], last[n], lambda j, x: visit(keys(j), x), state)
 
         return visit_row(Piece.number(n, mask.queries), over_keys, results), None
 
@@ -115,10 +146,10 @@ def forward(inputs: Inputs, scoring: Scoring, wants: Wants) -> tuple[Float[Array
     def row(queries: Piece, over_keys: Callable[..., Any], results: tuple[Array, ...]) -> Any:
         def merge(keys: Piece, state: tuple[Any, ...]) -> tuple[Any, ...]:
             old_max, totals, acc = state
-            _, _, v, _, logits = _score(inputs, scoring, queries, keys)
-            new_max = jnp.maximum(old_max, logits.max(axis=3, keepdims=True))
-            keep, p = (scoring.exp(x - new_max) for x in (old_max, logits))
-            acc = keep * acc + _matmul("qk ke qe", p, v, inputs, scoring)
+            tile = _score(inputs, scoring, queries, keys)
+            new_max = jnp.maximum(old_max, tile.logits.max(axis=3, keepdims=True))
+            keep, p = (scoring.exp(x - new_max) for x in (old_max, tile.logits))
+            acc = keep * acc + _matmul("qk ke qe", tile.dropped(p), tile.v, inputs, scoring)
             summed = [p, _rounded(p, inputs, scoring)] if wants.gradients else [p]
             pairs = zip(totals, summed, strict=True)
             return new_max, [keep * total + x.sum(axis=3, keepdims=True) for total, x in pairs], acc
@@ -128,7 +159,7 @@ def forward(inputs: Inputs, scoring: Scoring, wants: Wants) -> tuple[Float[Array
         row_max, totals, acc = over_keys(merge, (column + jnp.finfo(acc.dtype).min, totals, acc))
         row_sum = totals[0]
         stats = jnp.concatenate([jnp.where(row_sum == 0, 0, row_max), row_sum], 3).swapaxes(2, 3)
-        parts = [out := acc * reciprocal(totals[-1])]
+        parts = [out := acc * scoring.boosted(reciprocal(totals[-1]))]
         if wants.remainder(inputs):
             parts = [rounded := _rounded(out, inputs, scoring), out - rounded]
         parts = [x.astype(inputs.q.dtype) for x in parts]
@@ -162,47 +193,76 @@ class RowStats(NamedTuple):
         return cls(d_out, row_max, inv_sum, d_lse, delta)
 
 
-def _d_logits(
-    inputs: Inputs, stats: RowStats, scoring: Scoring, queries: Piece, keys: Piece
-) -> tuple[Array, ...]:
-    """A tile's q, k and products, its weights, and the gradient of its logits."""
-    q, k, v, products, logits = _score(inputs, scoring, queries, keys)
-    p = scoring.exp(logits - stats.row_max) * stats.inv_sum
-    dp = _matmul("qe ke qk", stats.d_out, v, inputs, scoring)
-    return q, k, products, p, p * (dp - stats.delta)
+class Pulled(NamedTuple):
+    """A tile, on the way back."""
+
+    p: Float[Array, "b h q k"]
+    d_logits: Float[Array, "b h q k"]
+    slope: Float[Array, "b h q k"] | None  # of a score_mod that bends
+    d_terms: list[Array]  # of its learnt terms
+
+    @classmethod
+    def of(cls, tile: Scored, inputs: Inputs, stats: RowStats, scoring: Scoring) -> "Pulled":
+        p = scoring.exp(tile.logits - stats.row_max) * stats.inv_sum
+        dp = _matmul("qe ke qk", stats.d_out, tile.v, inputs, scoring)
+        d_logits = p * (tile.dropped(scoring.boosted(dp)) - stats.delta)
+        if not scoring.mod:
+            return cls(p, d_logits, None, [])
+        formula = tile.formulas["score_mod"]
+        return cls(p, d_logits, *formula.pull_back(tile.key, tile.unmodified, d_logits, p > 0))
+
+
+def _add_to_term(total: Array, part: Array, side: Side, queries: Piece, keys: Piece) -> Array:
+    """`part` has a tile's four axes, and then the term's own."""
+    sizes = (
+        *total.shape[:2],
+        *(part.shape[n] if side == x else 1 for n, x in ((2, "query"), (3, "key"))),
+    )
+    part = part.sum([axis for axis, n in enumerate(sizes) if n == 1], keepdims=True)
+    part = part.reshape(*total.shape[:2], -1, total.shape[3])
+    return _add(total, part, (keys if side == "key" else queries).start, 0)
 
 
 def backward(
     inputs: Inputs, saved: Saved, scoring: Scoring, is_partial: bool
 ) -> tuple[Float[Array, "b _ _ _"], ...]:
-    """dQ, dK and dV.
+    """dQ, dK and dV, and then the gradients of any learnt terms.
 
     If these are only some of the keys, dQ cannot be centred yet. It then stays unrounded, and
     `centring`'s mean keys and sums come after dV.
     """
     lead, count = inputs.q.shape[:2], 2 + centring.count_unrounded(scoring)
+    sides = [term.side for term in inputs.learnt]
     matmul = functools.partial(_matmul, inputs=inputs, scoring=scoring)
 
-    def row(queries: Piece, over_keys: Callable[..., Any], totals: tuple[Array, ...]) -> Any:
+    def row(queries: Piece, over_keys: Callable[..., Any], totals: tuple[Any, ...]) -> Any:
         stats = RowStats.of(queries, inputs, saved, scoring)
 
-        def add(keys: Piece, state: tuple[Array, ...]) -> tuple[Array, ...]:
-            dq, dk, dv, mean_key, *sums = state
-            q, k, products, p, d_logits = _d_logits(inputs, stats, scoring, queries, keys)
-            weights, ds, unrounded = centring.through_cap(p, d_logits, products, scoring)
+        def add(keys: Piece, state: tuple[Any, ...]) -> tuple[Any, ...]:
+            dq, dk, dv, d_terms, mean_key, *sums = state
+            q, k, _, products, *_ = tile = _score(inputs, scoring, queries, keys)
+            p, d_logits, slope, parts = Pulled.of(tile, inputs, stats, scoring)
+            weights, ds, unrounded = centring.through_curve(p, d_logits, products, slope, scoring)
             weights, ds = (_rounded(x, inputs, scoring) for x in (weights, ds))
             terms = weights, ds, *unrounded
             return (
                 dq + matmul("qk kd qd", ds, k),
                 _add(dk, matmul("qk qd kd", ds, q) * scoring.scale, keys.start, 0),
-                _add(dv, matmul("qk qe ke", p, stats.d_out), keys.start, 0),
+                _add(
+                    dv,
+                    scoring.boosted(matmul("qk qe ke", tile.dropped(p), stats.d_out)),
+                    keys.start,
+                    0,
+                ),
+                [_add_to_term(*x, queries, keys) for x in zip(d_terms, parts, sides, strict=True)],
                 mean_key + matmul("qk kd qd", weights, k),
                 *(x + term.sum(axis=3, keepdims=True) for x, term in zip(sums, terms, strict=True)),
             )
 
-        all_dq, dk, dv, *partials = totals
+        all_dq, dk, dv, d_terms, *partials = totals
         column, rows = (_zeros(inputs, *lead, queries.size, n) for n in (1, inputs.q.shape[3]))
-        dq, dk, dv, mean_key, *sums = over_keys(add, (rows, dk, dv, rows, *[column] * count))
+        state = rows, dk, dv, d_terms, rows, *[column] * count
+        dq, dk, dv, d_terms, mean_key, *sums = over_keys(add, state)
         if is_partial:
             mean_keys, all_sums = partials
             partials = [
@@ -212,16 +272,17 @@ def backward(
         else:
             dq -= centring.excess(sums, stats.d_lse, scoring) * mean_key
         dq = (dq * scoring.scale).astype(all_dq.dtype)
-        return _add(all_dq, dq, queries.start, 0), dk, dv, *partials
+        return _add(all_dq, dq, queries.start, 0), dk, dv, d_terms, *partials
 
     dq, dk, dv = (_zeros(inputs, *x.shape) for x in (inputs.q, inputs.k, inputs.v))
-    totals: tuple[Array, ...]
+    d_terms = [_zeros(inputs, *shape) for shape in inputs.learnt_shapes]
+    totals: tuple[Any, ...]
     if is_partial:
-        totals = dq, dk, dv, dq, _zeros(inputs, *lead, count, inputs.q.shape[2])
+        totals = dq, dk, dv, d_terms, dq, _zeros(inputs, *lead, count, inputs.q.shape[2])
     else:
-        totals = dq.astype(inputs.q.dtype), dk, dv
-    dq, dk, dv, *partials = _sweep(inputs, row, totals)
-    return dq, dk.astype(inputs.k.dtype), dv.astype(inputs.v.dtype), *partials
+        totals = dq.astype(inputs.q.dtype), dk, dv, d_terms
+    dq, dk, dv, d_terms, *partials = _sweep(inputs, row, totals)
+    return dq, dk.astype(inputs.k.dtype), dv.astype(inputs.v.dtype), *d_terms, *partials
 
 
 def bias_gradient(inputs: Inputs, saved: Saved, scoring: Scoring) -> Float[Array, "#b #h #q #k"]:
@@ -232,8 +293,10 @@ def bias_gradient(inputs: Inputs, saved: Saved, scoring: Scoring) -> Float[Array
         stats = RowStats.of(queries, inputs, saved, scoring)
 
         def add(keys: Piece, total: Array) -> Array:
-            *_, d_logits = _d_logits(inputs, stats, scoring, queries, keys)
-            return _add(total, d_logits.sum(shared, keepdims=True), queries.start, keys.start)
+            tile = _score(inputs, scoring, queries, keys)
+            _, d_logits, slope, _ = Pulled.of(tile, inputs, stats, scoring)
+            d_bias = d_logits if slope is None else d_logits * slope
+            return _add(total, d_bias.sum(shared, keepdims=True), queries.start, keys.start)
 
         return over_keys(add, total)
 

@@ -154,11 +154,30 @@ class Findings:
         return slot + (self._semaphores.setdefault(semaphore.ref, len(self._semaphores)) << 32)
 
 
+class BlockOfTable(NamedTuple):
+    """A table of which a BlockSpec brings a part to SMEM at each step."""
+
+    table: np.ndarray
+    starts: Sequence[Int[np.ndarray, "..."]]  # along each axis; they broadcast to the grid
+    is_squeezed: Sequence[bool]
+
+    def read(self, index: Sequence[Any]) -> np.ndarray:
+        within = iter(index)
+        axes = zip(self.starts, self.is_squeezed, self.table.shape, strict=True)
+        at = (np.minimum(x + (0 if is_gone else next(within)), n - 1) for x, is_gone, n in axes)
+        return self.table[tuple(at)]
+
+
 class Walker:
     """Runs scalar code for a whole grid at once, which needs it to write no scalar memory."""
 
-    def __init__(self, grid: Grid, tables: Mapping[Value, Any]) -> None:
-        self.grid, self.found = grid, Findings()
+    def __init__(
+        self,
+        grid: Grid,
+        tables: Mapping[Value, Any],
+        blocks: Mapping[Value, BlockOfTable] | None = None,
+    ) -> None:
+        self.grid, self.found, self.blocks = grid, Findings(), blocks or {}
         self.tables = {ref: np.asarray(x) for ref, x in tables.items() if x is not None}
         self.counters = np.indices(grid.sizes, np.int32, sparse=True)
         self.values: dict[Value, Scalar] = {}
@@ -228,10 +247,10 @@ class Walker:
             return None
         axes = list(zip(index, ref.shape, strict=True))
         self.found.overruns |= any(np.max(i) >= n and (active & (i >= n)).any() for i, n in axes)
-        if ref not in self.tables:
-            return None
         at = tuple(np.clip(i, 0, n - 1) for i, n in axes)
-        return np.asarray(self.tables[ref][at], ref.aval.dtype)
+        if ref in self.blocks:
+            return self.blocks[ref].read(at)
+        return np.asarray(self.tables[ref][at], ref.aval.dtype) if ref in self.tables else None
 
     def _branch(self, op: Op, active: Bool[np.ndarray, "..."]) -> None:
         which = self.read(op.inputs[0])

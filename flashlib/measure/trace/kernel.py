@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from flashlib.measure.jaxprs.flattening import (
     Value,
     flatten,
 )
-from flashlib.measure.trace.control_flow import NOT_KNOWN, Copy, Grid, Visit, Walker
+from flashlib.measure.trace.control_flow import NOT_KNOWN, BlockOfTable, Copy, Grid, Visit, Walker
 from flashlib.measure.trace.routes import Route, routes_of
 from flashlib.measure.trace.sizes import stored_bytes, tile_rows
 from flashlib.measure.trace.stepping import pipeline_loops, step_through
@@ -282,7 +282,7 @@ def _through_the_grid(kernel: Kernel, mapping: Any, operands: Sequence[Any], cor
     elif (loops and kernel.steps <= FEW_STEPS) or any(map(written_table, kernel.body.every_op())):
         found, _ = step_through(kernel.body, axes, tables)
     else:
-        found = Walker(axes, tables).walk(kernel.body)
+        found = Walker(axes, tables, dict(_blocks_of_tables(tracks, operands))).walk(kernel.body)
     return dataclasses.replace(
         kernel,
         tracks=tracks,
@@ -293,6 +293,15 @@ def _through_the_grid(kernel: Kernel, mapping: Any, operands: Sequence[Any], cor
         routes=routes_of(found.legs),
         strays=[_in_words(stray, kernel.name_of(ref)) for ref, stray in found.strays.items()],
     )
+
+
+def _blocks_of_tables(
+    tracks: Sequence[Track], operands: Sequence[Any]
+) -> Iterator[tuple[Value, BlockOfTable]]:
+    for track in (x for x in tracks if x.window.ref.space == "smem" and not x.window.is_output):
+        if (table := operands[track.window.position]) is not None:
+            is_squeezed = [isinstance(x, pl.Squeezed) for x in track.window.mapping.block_shape]
+            yield track.window.ref, BlockOfTable(np.asarray(table), track.starts, is_squeezed)
 
 
 def _with_turns_for_steps(kernel: Kernel, turns: int) -> Kernel:

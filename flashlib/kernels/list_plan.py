@@ -1,0 +1,94 @@
+"""Fits a plan to a `mask_mod`: the size of its chunks, and which runs of cells are unrolled."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+from jax.experimental import pallas as pl
+from jaxtyping import Int
+
+from flashlib.kernels import lists
+from flashlib.kernels.blocks import SCALARS
+from flashlib.kernels.lists import CLEAR_BLOCK, CLEAR_CELL, PARTIAL_BLOCK
+from flashlib.kernels.plan import CELL, WORD, Limits, Plan
+from flashlib.kernels.scoring import Inputs
+from flashlib.kernels.visibility import Mask
+
+Run = tuple[int, int]  # clear cells, and partial ones
+USUAL_RUNS = (4, 0), (0, 4), (1, 1), (1, 0), (0, 1)  # they can make up any list
+MOST_RUN_CELLS = 24  # in all of a kernel's runs but the two of one cell: each takes time to trace
+LONGEST_RUN = 12
+USUAL_CHUNK = 2048  # for a traced mask. Its load hides behind a few cells' work
+# Time is counted in keys fetched. On a v5e and on a v6e, a cell takes about as long as its keys.
+STEP_OVERHEAD = 800
+
+
+def for_lists(plan: Plan | None, inputs: Inputs, limits: Limits, is_forward: bool) -> Plan | None:
+    """None if one sequence's steps would not fit in SMEM."""
+    mask = inputs.mask
+    if plan is None or mask.grains is None:
+        return plan
+    choices = _with_shorter_chunks(plan) if is_forward else [plan]
+    if not (plans := [x for x in choices if table_bytes(mask, x) <= limits.smem]):
+        return None
+    if mask.known is None:
+        plan = next((x for x in plans if x.key_chunk >= USUAL_CHUNK), plans[-1])
+        return dataclasses.replace(plan, whole_blocks=(CLEAR_BLOCK, PARTIAL_BLOCK), runs=USUAL_RUNS)
+    grains = mask.known.grains
+    plan = min(plans, key=lambda x: _forward_time(lists.work(grains, x), x))
+    counts = lists.counts(lists.work(grains, plan)).reshape(-1, len(lists.KINDS))
+    whole_blocks = tuple(kind for kind in (CLEAR_BLOCK, PARTIAL_BLOCK) if counts[:, kind].any())
+    return dataclasses.replace(plan, whole_blocks=whole_blocks, runs=_runs(counts[:, CLEAR_CELL:]))
+
+
+def table_bytes(mask: Mask, plan: Plan) -> int:
+    """Of SMEM, for one sequence."""
+    assert mask.grains is not None
+    steps = pl.cdiv(mask.queries, plan.query_block) * pl.cdiv(mask.keys, plan.key_chunk)
+    return WORD * (mask.grains.shape[1] * (steps + 1) + len(SCALARS) + 1)
+
+
+def _with_shorter_chunks(plan: Plan) -> Iterator[Plan]:
+    chunk = plan.key_block
+    while chunk < plan.key_chunk:
+        yield dataclasses.replace(plan, key_chunk=chunk)
+        chunk *= 2
+    yield plan
+
+
+def _forward_time(work: lists.Work, plan: Plan) -> float:
+    """Each step waits for the next one's keys, and a head's last for the next head's first."""
+    in_a_block = plan.key_block * plan.query_block
+    in_a_cell = plan.cell_keys * plan.cell_queries
+    scores = np.asarray(lists.counts(work)) @ [in_a_block, in_a_block, in_a_cell, in_a_cell]
+    steps = np.nonzero(scores)
+    _, heads, _, chunks = steps
+    is_fetched = np.diff(chunks, append=-1) | np.diff(heads, append=-1) != 0
+    times = np.maximum(scores[steps] / CELL, is_fetched * plan.key_chunk)
+    return float((times + STEP_OVERHEAD).sum())
+
+
+def _runs(cells: Int[np.ndarray, "steps 2"]) -> tuple[Run, ...]:
+    """Add the run that saves the most others, for as long as there is room."""
+    cells, steps = np.unique(cells, axis=0, return_counts=True)
+
+    def turns(runs: list[Run]) -> list[int]:
+        """How often each would be taken, as `walk` takes them."""
+        left, found = cells, []
+        for run in runs:
+            times = np.min([left[:, n] // run[n] for n in range(2) if run[n]], axis=0)
+            left = left - times[:, None] * np.array(run)
+            found.append(int(times @ steps))
+        return found
+
+    def with_run(run: Run) -> list[Run]:
+        return sorted([run, *runs], key=sum, reverse=True)
+
+    runs, room = [(1, 0), (0, 1)], MOST_RUN_CELLS
+    while sizes := range(2, min(room, LONGEST_RUN) + 1):
+        choices = [(clear, size - clear) for size in sizes for clear in range(size + 1)]
+        best = min(choices, key=lambda run: sum(turns(with_run(run))))
+        if sum(turns(with_run(best))) >= sum(turns(runs)):
+            break
+        runs, room = with_run(best), room - sum(best)
+    return tuple(run for run, times in zip(runs, turns(runs), strict=True) if times)

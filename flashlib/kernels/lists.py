@@ -1,0 +1,85 @@
+"""What a kernel is to do under a `mask_mod`, as lists that its scalar unit reads.
+
+A step of the grid holds a block of queries and a chunk of keys. Its list names the blocks that are
+clear or partial throughout, and the cells of the others that are not hidden. NumPy makes the lists
+of a mask that is known while tracing. Otherwise the same code runs in the program.
+"""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from flashlib.kernels.plan import Plan
+from flashlib.kernels.visibility import CLEAR, GRAIN, HIDDEN, PARTIAL, Mask
+
+CLEAR_BLOCK, PARTIAL_BLOCK, CLEAR_CELL, PARTIAL_CELL = KINDS = range(4)
+NO_WORK = len(KINDS)
+Work = Int[Array, "#b #h blocks chunks cells"]  # the cells go by their keys, and then their queries
+
+
+def work_of(mask: Mask, plan: Plan) -> Work | None:
+    """A device's share of the sequences or the heads is not known while tracing."""
+    if mask.known is not None and mask.known.shape[:2] == (1, 1):
+        return work(mask.known.grains, plan)
+    return None if mask.grains is None else work(mask.grains, plan)
+
+
+def work(grains: Any, plan: Plan) -> Work:
+    """The kind of work that starts at each cell."""
+    xp, lead = grains.__array_namespace__(), grains.shape[:2]
+    sizes = plan.query_block // GRAIN, plan.key_chunk // GRAIN
+    padding = [(0, -n % size) for n, size in zip(grains.shape[2:], sizes, strict=True)]
+    grains = xp.pad(grains, [(0, 0), (0, 0), *padding], constant_values=HIDDEN)
+    blocks, chunks = (n // size for n, size in zip(grains.shape[2:], sizes, strict=True))
+    rows = blocks, plan.query_block // plan.cell_queries, plan.cell_queries // GRAIN
+    columns = chunks, -1, plan.key_block // plan.cell_keys, plan.cell_keys // GRAIN
+    grains = grains.reshape(*lead, *rows, *columns)
+    least, most = grains.min(axis=(4, 8)), grains.max(axis=(4, 8))
+    cells = xp.where(least == most, least, PARTIAL).transpose(0, 1, 2, 4, 5, 6, 3)
+    cells = cells.reshape(*cells.shape[:5], -1)
+    first = cells[..., :1]
+    is_alike = (cells == first).all(axis=-1, keepdims=True) & (cells.shape[-1] > 1)
+    is_first = (xp.arange(cells.shape[-1]) == 0).reshape(1, 1, 1, 1, 1, -1)
+    kinds = xp.where(cells == CLEAR, CLEAR_CELL, PARTIAL_CELL)
+    of_block = xp.where(is_first, xp.where(first == CLEAR, CLEAR_BLOCK, PARTIAL_BLOCK), NO_WORK)
+    kinds = xp.where(cells == HIDDEN, NO_WORK, xp.where(is_alike, of_block, kinds))
+    return kinds.reshape(*lead, blocks, chunks, -1).astype(np.int32)
+
+
+def counts(kinds: Work) -> Int[Array, "#b #h blocks chunks 4"]:
+    xp: Any = kinds.__array_namespace__()
+    return xp.stack([(kinds == kind).sum(axis=-1, dtype=np.int32) for kind in KINDS], axis=-1)
+
+
+def cell_lists(kinds: Work) -> Int[Array, "#b #h blocks chunks 1 entries"]:
+    """For each step: how many there are of each kind, and then their cells, kind by kind."""
+    xp: Any = kinds.__array_namespace__()
+    order = xp.argsort(kinds, axis=-1, stable=True).astype(np.int32)
+    if xp is np:
+        order = order[..., : max(counts(kinds).sum(axis=-1).max(), 1)]
+    return xp.concatenate([counts(kinds), order], axis=-1)[..., None, :]
+
+
+def meetings(kinds: Work) -> Bool[Array, "#b #h blocks chunks"]:
+    return (kinds != NO_WORK).any(axis=-1)
+
+
+def forward_steps(kinds: Work) -> Int[Array, "#b #h entries"]:
+    """How many steps there are, and then each one's block · chunks + chunk.
+
+    A block that meets no chunk takes a step all the same, to write its zeros.
+    """
+    xp: Any = kinds.__array_namespace__()
+    meets = meetings(kinds)
+    is_first = (xp.arange(meets.shape[3]) == 0).reshape(1, 1, 1, -1)
+    taken = (meets | (is_first & ~meets.any(axis=3, keepdims=True))).reshape(*meets.shape[:2], -1)
+    order = xp.argsort((~taken).astype(np.int32), axis=2, stable=True).astype(np.int32)
+    return xp.concatenate([taken.sum(axis=2, keepdims=True, dtype=np.int32), order], axis=2)
+
+
+def histories(kinds: Work) -> Int[Array, "#b #h entries"]:
+    """For each block and chunk: 1 if they meet, plus 2 if the block has met an earlier chunk."""
+    meets = meetings(kinds).astype(np.int32)
+    has_met = (meets.cumsum(axis=3, dtype=np.int32) > meets).astype(np.int32)
+    return (meets + 2 * has_met).reshape(*meets.shape[:2], -1)

@@ -1,0 +1,97 @@
+"""The operations of a formula's program: how each is run, and which of them a kernel can run."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import JaxprEqn, Primitive
+from jaxtyping import Array
+
+from flashlib.kernels.varying import varying_alike
+
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+# Mosaic takes each of these on vectors. tests/mosaic/calls.py has a kernel with them all.
+ELEMENTWISE = (
+    *COMPARISONS,
+    *("add", "add_any", "sub", "mul", "div", "rem", "neg", "abs", "sign", "min", "max", "clamp"),
+    *("and", "or", "xor", "not", "shift_left", "shift_right_arithmetic", "shift_right_logical"),
+    *("exp", "exp2", "log", "log1p", "tanh", "logistic", "sqrt", "rsqrt", "sin", "cos", "pow"),
+    *("integer_pow", "square", "one_minus_square", "floor", "ceil", "round"),
+    *("select_n", "convert_element_type", "stop_gradient"),
+)
+LOOKUPS = ("gather", "dynamic_slice")
+KERNEL_DTYPES = (np.dtype(bool), np.dtype(np.int32), np.dtype(np.float32))
+
+
+def wide(dtype: Any) -> Any:
+    """Like the softmax, a formula works in float32 at least."""
+    is_narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+    return np.dtype(np.float32) if is_narrow else dtype
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def is_elementwise(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name in ELEMENTWISE
+
+
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    """A primitive with its parameters. An elementwise one broadcasts its inputs."""
+
+    primitive: Primitive
+    params: tuple[tuple[str, Any], ...]
+    dtypes: tuple[Any, ...] | None  # of its inputs, unless it is elementwise
+
+    @classmethod
+    def of(cls, eqn: JaxprEqn) -> "Bound":
+        # It may be run under another mesh than it was traced under.
+        params = {k: None if k.endswith("sharding") else v for k, v in eqn.params.items()}
+        if eqn.primitive.name == "convert_element_type":
+            params |= {"new_dtype": wide(params["new_dtype"]), "weak_type": False}
+        dtypes = None if is_elementwise(eqn) else tuple(x.aval.dtype for x in eqn.invars)
+        return cls(eqn.primitive, tuple(params.items()), dtypes)
+
+    def __call__(self, *inputs: Any) -> Sequence[Array]:
+        if self.dtypes is None:
+            shape = jnp.broadcast_shapes(*(x.shape for x in inputs))
+            inputs = tuple(jnp.broadcast_to(cast(x, wide(x.dtype)), shape) for x in inputs)
+        else:
+            inputs = tuple(map(cast, inputs, self.dtypes))
+        params = self.primitive.get_bind_params(dict(self.params))
+        results = self.primitive.bind(*varying_alike(inputs), **params)
+        return results if self.primitive.multiple_results else [results]
+
+
+@jax.custom_jvp
+def _sloped(y: Array, x: Array, slope: Array) -> Array:
+    return y
+
+
+_sloped.defjvp(lambda p, t: (p[0], t[0] + p[2] * t[1]))
+
+
+def sloped(y: Array, x: Array, slope: Array) -> list[Array]:
+    """y, with a further derivative of `slope` by x. It stands for a function's own rule."""
+    y, x, slope = varying_alike(jnp.broadcast_arrays(*(cast(a, y.dtype) for a in (y, x, slope))))
+    return [_sloped(y, x, jax.lax.stop_gradient(slope))]
+
+
+def obstacle(eqn: JaxprEqn, dtypes: Sequence[Any]) -> str | None:
+    """Why a kernel cannot run this for each pair, given the dtypes that it will get."""
+    name = eqn.primitive.name
+    if name in LOOKUPS:
+        return "looks up an array by the query and the key together"
+    if any(x.aval.shape for x in (*eqn.invars, *eqn.outvars)):
+        return "makes an array, and not one number, from the query and the key together"
+    if not is_elementwise(eqn) or (name == "select_n" and dtypes[0] != jnp.bool_):
+        return f"applies `{name}` to the query and the key together"
+    for dtype in map(wide, (*dtypes, *(x.aval.dtype for x in eqn.outvars))):
+        if dtype not in KERNEL_DTYPES:
+            return f"combines the query and the key in {dtype}, and not in int32 or float32"
+    return None
