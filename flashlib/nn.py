@@ -21,6 +21,10 @@ with system.needing_models():
 
 __all__ = ["Attention", "attention_fn", "attention_with"]
 
+# The layer sets these. One key that was bound would drop the same weights at every step.
+DROPOUT = ("dropout_rate", "dropout_key", "broadcast_dropout")
+NEED_A_POSITION = ("local_window_size", "score_mod", "mask_mod")
+
 
 class Attention(nnx.Module):
     """Self-attention. `attend` is any function with the arguments of flashlib.attention."""
@@ -97,11 +101,13 @@ def attention_fn(
 ) -> Float[Array, "*batch q heads d_v"]:
     """flashlib.attention, as Flax's attention modules call it. `options` are passed on."""
     check_options(options)
-    if dropout_rate > 0 and not deterministic:
-        raise ValueError(
-            f"dropout_rate is {dropout_rate}, but flashlib has no dropout on the attention "
-            "weights; pass dropout_rate=0, and put a Dropout after the layer"
-        )
+    if dropout_rate and not deterministic:
+        if dropout_rng is None:
+            raise ValueError(
+                f"dropout_rate is {dropout_rate}, with no dropout_rng; pass a key such as "
+                "jax.random.key(0), or deterministic=True"
+            )
+        options |= zip(DROPOUT, (dropout_rate, dropout_rng, broadcast_dropout), strict=True)
     if module is not None:
         raise ValueError("the weights are never stored, so none can be sown; drop sow_weights")
     if input_positions is not None:
@@ -114,12 +120,13 @@ def attention_fn(
             "the kernel does its own matmuls; drop qk_attn_weights_einsum_cls and "
             "attn_weights_value_einsum_cls"
         )
-    is_placed = options.get("is_causal") or options.get("local_window_size") is not None
+    is_placed = options.get("is_causal") or any(options.get(x) is not None for x in NEED_A_POSITION)
     is_decoding = mask is not None and query.shape[-3] == 1 < key.shape[-3]
     if is_placed and is_decoding and options.get("query_offset") is None:
         raise ValueError(
-            "with decode=True Flax does not say where the query is; drop is_causal and "
-            "local_window_size, and put any window in the mask"
+            "with decode=True Flax does not say where the query is; drop is_causal, "
+            "local_window_size, mask_mod and score_mod, and put any window in the mask. For a "
+            "function that ignores q_idx, bind query_offset=0"
         )
     batch, dtype = query.shape[:-3], dtype or jnp.result_type(query, key, value)
     size = math.prod(batch)
@@ -140,8 +147,13 @@ def attention_fn(
 def check_options(options: dict[str, Any], but_not: tuple[str, ...] = ()) -> None:
     """Refuse any name that is not one of flashlib.attention's options."""
     names = inspect.signature(attention).parameters.keys()
-    known = sorted(names - {"query", "key", "value", *but_not})
+    known = sorted(names - {"query", "key", "value", *DROPOUT, *but_not})
     for name in options:
+        if name in DROPOUT:
+            raise TypeError(
+                f"{name} is not an option here; give the Flax layer its dropout_rate, "
+                "broadcast_dropout and rngs, and it passes a new dropout_rng at each call"
+            )
         if name not in known:
             raise TypeError(f"{name} is not an option here; drop it, or pass one of {known}")
 

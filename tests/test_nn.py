@@ -141,12 +141,22 @@ def test_flaxs_decoding_and_its_older_modules():
 
     assert_close(decoded(attention_fn=attention_fn), decoded())
     assert_close(older(attention_fn=attention_fn), older())
+    doubled = flashlib.nn.attention_with(score_mod=lambda s, *_: 2 * s, query_offset=0)
+    assert_close(
+        decoded(attention_fn=doubled), decoded(attention_fn=flashlib.nn.attention_with(scale=1))
+    )
 
 
 @pytest.mark.parametrize(
-    "options", [{"local_window_size": (3, 0)}, {"is_causal": True, "query_offset": None}]
+    "options",
+    [
+        {"local_window_size": (3, 0)},
+        {"is_causal": True, "query_offset": None},
+        {"mask_mod": lambda b, h, i, j: j <= i},
+        {"score_mod": lambda s, b, h, i, j: s + j - i},
+    ],
 )
-def test_a_band_is_refused_where_flax_does_not_say_where_the_query_is(options):
+def test_a_band_or_a_formula_is_refused_where_flax_does_not_say_where_the_query_is(options):
     banded = flashlib.nn.attention_with(**options)
     layer = nnx.MultiHeadAttention(4, 16, decode=True, attention_fn=banded, rngs=nnx.Rngs(0))
     layer.init_cache((2, 5, 16))
@@ -163,13 +173,67 @@ def test_a_boolean_mask_under_strict_settings_and_empty_axes(batch, queries):
 
 
 def test_what_needs_the_weights_is_refused():
-    options = {"dropout_rate": 0.1, "decode": False, "attention_fn": attention_fn}
-    layer, x = nnx.MultiHeadAttention(4, 16, rngs=nnx.Rngs(0), **options), normal(5, 16)
-    assert layer(x, deterministic=True).shape == x.shape
-    with pytest.raises(ValueError, match="pass dropout_rate=0"):
-        layer(x, deterministic=False)
+    layer = nnx.MultiHeadAttention(4, 16, decode=False, attention_fn=attention_fn, rngs=nnx.Rngs(0))
     with pytest.raises(ValueError, match="drop sow_weights"):
-        layer(x, deterministic=True, sow_weights=True)
+        layer(normal(5, 16), sow_weights=True)
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+@pytest.mark.parametrize("api", ["nnx", "linen"])
+def test_a_layers_dropout(api, is_shared):
+    weights = []
+
+    @functools.wraps(attention_fn)
+    def spy(query, key, value, **from_flax):
+        """With equal scores and one-hot values, the output is the weights."""
+        one_hot = jnp.broadcast_to(jnp.eye(32)[:, None], value.shape)
+        out = flashlib.nn.attention_with(scale=0)(query, key, one_hot, **from_flax)
+        weights.append(np.asarray(out).swapaxes(1, 2).reshape(4, 32, 32) * 32)
+        return out
+
+    x = normal(2, 32, 64)
+    options = {"dropout_rate": 0.25, "broadcast_dropout": is_shared, "attention_fn": spy}
+    layer = nnx.MultiHeadAttention(2, 64, decode=False, rngs=nnx.Rngs(0), **options)
+    older = linen.MultiHeadDotProductAttention(2, **options)
+    for seed, deterministic in enumerate([False, False, True]):
+        if api == "nnx":
+            layer(x, deterministic=deterministic)
+        else:
+            older.init(jax.random.key(seed), x, deterministic=deterministic)
+    first, second, undropped = weights
+    np.testing.assert_allclose(undropped, 1, rtol=1e-5)
+    np.testing.assert_allclose(first[first != 0], 1 / 0.75, rtol=1e-5)
+    assert (first == 0).mean() == pytest.approx(0.25, abs=0.05)
+    assert [np.array_equal(first[0], other) for other in first[1:]] == [is_shared] * 3
+    assert not np.array_equal(first, second)
+
+
+def test_dropout_comes_from_the_layer_alone():
+    q = normal(1, 5, 2, 8)
+    with pytest.raises(TypeError, match="give the Flax layer its dropout_rate"):
+        flashlib.nn.attention_with(dropout_rate=0.1)
+    with pytest.raises(ValueError, match="no dropout_rng; pass a key"):
+        attention_fn(q, q, q, dropout_rate=0.1)
+
+
+def test_formulas_and_sinks_in_flaxs_layer():
+    x, at = normal(2, 20, 16), np.arange(20)
+    prefixes, slopes, sinks = jnp.array([3, 11]), jnp.array([0.1, 0.2, 0.3, 0.4]), normal(4)
+    ours = flashlib.nn.attention_with(
+        score_mod=lambda s, b, h, i, j: s - slopes[h] * abs(i - j),
+        mask_mod=lambda b, h, i, j: (j <= i) | (j < prefixes[b]),
+        sinks=sinks,
+    )
+
+    def theirs(query, key, value, **_):
+        """A sink is one more key and value, both zero, whose bias is its logit."""
+        seen = (at <= at[:, None]) | (at < prefixes[:, None, None, None])
+        bias = jnp.where(seen, -slopes[:, None, None] * abs(at - at[:, None]), -jnp.inf)
+        bias = jnp.concatenate([bias, jnp.broadcast_to(sinks[:, None, None], (2, 4, 20, 1))], 3)
+        key, value = (jnp.pad(x, ((0, 0), (0, 1), (0, 0), (0, 0))) for x in (key, value))
+        return jax.nn.dot_product_attention(query, key, value, bias)
+
+    assert_close(*(output_and_gradients(x, {}, attention_fn=fn) for fn in (ours, theirs)))
 
 
 @pytest.mark.parametrize(("heads", "head_dim"), [(2, None), (3, 8)])
