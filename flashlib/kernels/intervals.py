@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -49,14 +50,14 @@ def _step(op: Op, *given: Range | Constant) -> list[Range]:
 def _all(flags: Sequence[Any], op: Op) -> Any:
     """An operation that is not elementwise sees one pair at a time, and perhaps whole arrays."""
     is_whole = getattr(op.function, "dtypes", None) is not None
-    return functools.reduce(jnp.logical_and, (jnp.all(x) if is_whole else x for x in flags), True)
+    return functools.reduce(operator.and_, (jnp.all(x) if is_whole else x for x in flags), True)
 
 
 def _unless(holds: Any, x: Range) -> Range:
     """x where it holds, and otherwise every number of its dtype."""
     dtype: Any = x.least.dtype
     if jnp.issubdtype(dtype, jnp.integer):
-        ends = jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
+        ends: tuple = jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
     else:
         ends = (False, True) if dtype == jnp.bool_ else (jnp.nan, jnp.nan)
     return Range(*(jnp.where(holds, a, jnp.array(b, dtype)) for a, b in zip(x, ends, strict=True)))
@@ -73,9 +74,7 @@ def _corners(op: Op, inputs: Sequence[Range]) -> Range:
 
 def _by_rule(op: Op, inputs: list[Range]) -> tuple[Range, Bool[Array, "..."] | bool] | None:
     """The bounds, and where they hold."""
-    first, last, name = inputs[0] if inputs else None, inputs[-1] if inputs else None, op.name
-    if first is None or last is None:
-        return None
+    first, last, name = inputs[0], inputs[-1], op.name
     if name in MONOTONE or (name in ("and", "or", "not") and first.least.dtype == jnp.bool_):
         return _corners(op, inputs), True
     if name in ("eq", "ne"):
@@ -93,6 +92,8 @@ def _by_rule(op: Op, inputs: list[Range]) -> tuple[Range, Bool[Array, "..."] | b
         return _arithmetic(op, inputs)
     if name == "shift_right_arithmetic" and first.least.dtype == jnp.int32:
         return _corners(op, inputs), last.least == last.most
+    if name == "and" and first.least.dtype == jnp.int32:
+        return _low_bits(first, last.most), (last.least == last.most) & (last.least >= 0)
     if name == "div":  # by -1, the least integer would wrap round
         return _corners(op, inputs), last.least > 0
     if name == "rem" and first.least.dtype == jnp.int32:
@@ -120,6 +121,12 @@ def _arithmetic(op: Op, inputs: list[Range]) -> tuple[Range, Any] | None:
     floats = [Range(*(end.astype(jnp.float32) for end in x)) for x in inputs]
     rough = floats[0] if op.name == "convert_element_type" else _corners(op, floats)
     return result, (rough.least > -SAFE_INT32) & (rough.most < SAFE_INT32)
+
+
+def _low_bits(x: Range, bits: Array) -> Range:
+    """They rise with x, if they are all the bits in which its ends differ."""
+    is_steady = (bits & (bits + 1) == 0) & ((x.least | bits) == (x.most | bits))
+    return Range(jnp.where(is_steady, x.least & bits, 0), jnp.where(is_steady, x.most & bits, bits))
 
 
 def _remainder(op: Op, x: Range, divisor: Range) -> Range:

@@ -36,7 +36,7 @@ def for_lists(plan: Plan | None, inputs: Inputs, limits: Limits, is_forward: boo
         return dataclasses.replace(plan, whole_blocks=(CLEAR_BLOCK, PARTIAL_BLOCK), runs=USUAL_RUNS)
     grains = mask.known.grains
     plan = min(plans, key=lambda x: _forward_time(lists.work(grains, x), x))
-    counts = lists.counts(lists.work(grains, plan)).reshape(-1, len(lists.KINDS))
+    counts = np.asarray(lists.counts(lists.work(grains, plan))).reshape(-1, len(lists.KINDS))
     whole_blocks = tuple(kind for kind in (CLEAR_BLOCK, PARTIAL_BLOCK) if counts[:, kind].any())
     return dataclasses.replace(plan, whole_blocks=whole_blocks, runs=_runs(counts[:, CLEAR_CELL:]))
 

@@ -7,7 +7,9 @@ of a mask that is known while tracing. Otherwise the same code runs in the progr
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from flashlib.kernels.plan import Plan
@@ -19,10 +21,11 @@ Work = Int[Array, "#b #h blocks chunks cells"]  # the cells go by their keys, an
 
 
 def work_of(mask: Mask, plan: Plan) -> Work | None:
-    """A device's share of the sequences or the heads is not known while tracing."""
-    if mask.known is not None and mask.known.shape[:2] == (1, 1):
-        return work(mask.known.grains, plan)
-    return None if mask.grains is None else work(mask.grains, plan)
+    """Under vmap, or in a batch that is split, the known sequences may not be the call's."""
+    if mask.grains is None:
+        return None
+    known = mask.known
+    return work(known.grains if known and known.shape == mask.grains.shape else mask.grains, plan)
 
 
 def work(grains: Any, plan: Plan) -> Work:
@@ -47,6 +50,17 @@ def work(grains: Any, plan: Plan) -> Work:
     return kinds.reshape(*lead, blocks, chunks, -1).astype(np.int32)
 
 
+def order_of(x: Any) -> Any:
+    """A stable argsort of small numbers. In a program it counts, which fuses, and does not sort."""
+    if isinstance(x, np.ndarray):
+        return np.argsort(x, stable=True).astype(np.int32)
+    places = lax.broadcasted_iota(np.int32, x.shape, x.ndim - 1)
+    keys = x.astype(np.int32) * x.shape[-1] + places
+    ranks = (keys[..., None] < keys[..., None, :]).sum(axis=-2, dtype=np.int32)
+    is_there = ranks[..., None] == places[..., None, :]
+    return jnp.where(is_there, places[..., None], 0).sum(axis=-2, dtype=np.int32)
+
+
 def counts(kinds: Work) -> Int[Array, "#b #h blocks chunks 4"]:
     xp: Any = kinds.__array_namespace__()
     return xp.stack([(kinds == kind).sum(axis=-1, dtype=np.int32) for kind in KINDS], axis=-1)
@@ -55,7 +69,7 @@ def counts(kinds: Work) -> Int[Array, "#b #h blocks chunks 4"]:
 def cell_lists(kinds: Work) -> Int[Array, "#b #h blocks chunks 1 entries"]:
     """For each step: how many there are of each kind, and then their cells, kind by kind."""
     xp: Any = kinds.__array_namespace__()
-    order = xp.argsort(kinds, axis=-1, stable=True).astype(np.int32)
+    order = order_of(kinds)
     if xp is np:
         order = order[..., : max(counts(kinds).sum(axis=-1).max(), 1)]
     return xp.concatenate([counts(kinds), order], axis=-1)[..., None, :]
@@ -74,7 +88,7 @@ def forward_steps(kinds: Work) -> Int[Array, "#b #h entries"]:
     meets = meetings(kinds)
     is_first = (xp.arange(meets.shape[3]) == 0).reshape(1, 1, 1, -1)
     taken = (meets | (is_first & ~meets.any(axis=3, keepdims=True))).reshape(*meets.shape[:2], -1)
-    order = xp.argsort((~taken).astype(np.int32), axis=2, stable=True).astype(np.int32)
+    order = order_of(~taken)
     return xp.concatenate([taken.sum(axis=2, keepdims=True, dtype=np.int32), order], axis=2)
 
 

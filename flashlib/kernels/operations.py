@@ -7,11 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, Primitive
+from jax.extend.core import ClosedJaxpr, Primitive
 from jaxtyping import Array
 
+from flashlib.kernels.formula import Constant
 from flashlib.kernels.varying import varying_alike
 
+Equation = Any  # of a jaxpr. JAX's own type does not say that a value has a shape or a dtype
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # Mosaic takes each of these on vectors. tests/mosaic/calls.py has a kernel with them all.
 ELEMENTWISE = (
@@ -36,7 +38,7 @@ def cast(x: Any, dtype: Any) -> Any:
     return x if x.dtype == dtype else x.astype(dtype)
 
 
-def is_elementwise(eqn: JaxprEqn) -> bool:
+def is_elementwise(eqn: Equation) -> bool:
     return eqn.primitive.name in ELEMENTWISE
 
 
@@ -49,7 +51,7 @@ class Bound:
     dtypes: tuple[Any, ...] | None  # of its inputs, unless it is elementwise
 
     @classmethod
-    def of(cls, eqn: JaxprEqn) -> "Bound":
+    def of(cls, eqn: Equation) -> "Bound":
         # It may be run under another mesh than it was traced under.
         params = {k: None if k.endswith("sharding") else v for k, v in eqn.params.items()}
         if eqn.primitive.name == "convert_element_type":
@@ -82,7 +84,25 @@ def sloped(y: Array, x: Array, slope: Array) -> list[Array]:
     return [_sloped(y, x, jax.lax.stop_gradient(slope))]
 
 
-def obstacle(eqn: JaxprEqn, dtypes: Sequence[Any]) -> str | None:
+def leaner(call: Equation, inputs: Sequence[Any]) -> ClosedJaxpr | None:
+    """For % and // by a positive int. JAX's own take several operations to allow for any sign."""
+    name, divisor = call.params["name"], inputs[-1]
+    if name not in ("remainder", "floor_divide") or not isinstance(divisor, Constant):
+        return None
+    if any(x.aval.dtype != jnp.int32 for x in call.invars) or (n := divisor.number) < 1:
+        return None
+
+    def divide(x: Array, _: Array) -> Array:
+        if n.bit_count() == 1:
+            return x & (n - 1) if name == "remainder" else x >> (n.bit_length() - 1)
+        rest = jax.lax.rem(x, np.int32(n))
+        return jnp.where(rest < 0, rest + n, rest)
+
+    is_leaner = name == "remainder" or n.bit_count() == 1
+    return jax.make_jaxpr(divide)(*(x.aval for x in call.invars)) if is_leaner else None
+
+
+def obstacle(eqn: Equation, dtypes: Sequence[Any]) -> str | None:
     """Why a kernel cannot run this for each pair, given the dtypes that it will get."""
     name = eqn.primitive.name
     if name in LOOKUPS:

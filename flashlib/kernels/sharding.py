@@ -1,5 +1,6 @@
 """Runs a back end on each device's shard of the batch and the heads."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +31,8 @@ def on_each_device(attend: Callable[[Inputs], Any], inputs: Inputs) -> Any:
     def spec(x: Array) -> PartitionSpec:
         return PartitionSpec(None if x.shape[0] == 1 else batch, None if x.shape[1] == 1 else heads)
 
+    if inputs.mask.grains is not None and any(spec(inputs.mask.grains)):  # each has its own part
+        inputs = inputs._replace(mask=dataclasses.replace(inputs.mask, known=None))
     specs = jax.tree.map(spec, inputs)
     shards = jax.tree.map(lambda x, s: jax.reshard(x, NamedSharding(mesh, s)), inputs, specs)
     try:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Literal
 from jaxtyping import Array, Int
 
 from flashlib.kernels import operations
@@ -25,7 +25,7 @@ from flashlib.kernels.formula import (
     Term,
     broadcasting,
 )
-from flashlib.kernels.operations import Bound, cast, wide
+from flashlib.kernels.operations import Bound, Equation, cast, wide
 from flashlib.kernels.trace_time import at_trace_time
 
 CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call")
@@ -67,27 +67,27 @@ class _Splitter:
 
     def follow(self, jaxpr: Any, inputs: Sequence[Value], has_rules: bool = True) -> list[Value]:
         consts = (Outside(jnp.asarray(x)[None, None, None], "neither") for x in jaxpr.consts)
-        values = dict(zip(jaxpr.jaxpr.constvars, consts, strict=True))
+        values: dict[Any, Value] = dict(zip(jaxpr.jaxpr.constvars, consts, strict=True))
         values |= dict(zip(jaxpr.jaxpr.invars, inputs, strict=True))
 
         def read(x: Any) -> Any:
-            if isinstance(x, Literal):
-                return Constant(np.asarray(x.val).item(), x.aval.dtype)
-            return values[x]
+            is_literal = isinstance(x, Literal)
+            return Constant(np.asarray(x.val).item(), x.aval.dtype) if is_literal else values[x]
 
         for eqn in jaxpr.jaxpr.eqns:
             results = self._equation(eqn, list(map(read, eqn.invars)), has_rules)
             values.update(zip(eqn.outvars, results, strict=True))
         return list(map(read, jaxpr.jaxpr.outvars))
 
-    def _equation(self, eqn: JaxprEqn, inputs: list[Any], has_rules: bool) -> Sequence[Value]:
+    def _equation(self, eqn: Equation, inputs: list[Any], has_rules: bool) -> Sequence[Value]:
         name, are_scalars = eqn.primitive.name, not any(x.aval.shape for x in eqn.outvars)
         sides = {x.side for x in inputs if isinstance(x, Outside)} - {"neither"}
         is_inside = len(sides) == 2 or any(isinstance(x, int) for x in inputs)
         if name in ("pvary", "copy"):  # each operation makes its own inputs vary alike
             return inputs
         if name == "jit":
-            return self.follow(eqn.params["jaxpr"], inputs, has_rules)
+            leaner = operations.leaner(eqn, inputs) if is_inside else None
+            return self.follow(leaner or eqn.params["jaxpr"], inputs, has_rules)
         if name in CUSTOM_CALLS and not has_rules:
             return self.follow(eqn.params["call_jaxpr"], inputs, has_rules)
         if name in CUSTOM_CALLS and is_inside and _is_of_numbers(eqn):
@@ -101,10 +101,10 @@ class _Splitter:
         arrays = [x.array if isinstance(x, Outside) else x.array[None, None, None] for x in inputs]
         is_direct = are_scalars and operations.is_elementwise(eqn)
         results = broadcasting(Bound.of(eqn), 0 if is_direct or not inputs else 3)(*arrays)
-        side = next(iter(sides), "neither")
+        side: Any = next(iter(sides), "neither")
         return [Outside(x if inputs else x[None, None, None], side) for x in results]
 
-    def _inside(self, eqn: JaxprEqn, inputs: list[Any]) -> list[int]:
+    def _inside(self, eqn: Equation, inputs: list[Any]) -> list[int]:
         dtypes = [x.aval.dtype for x in eqn.invars]
         if all(isinstance(x, Outside) for x in inputs) and _fits_int32(eqn, dtypes[0]):
             inputs = [Outside(x.array.astype(jnp.int32), x.side) for x in inputs]
@@ -123,7 +123,7 @@ class _Splitter:
             return x
         return self.numbers.setdefault(x, next(self.count))
 
-    def _with_its_own_derivative(self, eqn: JaxprEqn, inputs: list[Any]) -> Value:
+    def _with_its_own_derivative(self, eqn: Equation, inputs: list[Any]) -> Value:
         """Such as relu's. It becomes plain operations, which can be compared and moved about."""
         floats = [n for n, x in enumerate(eqn.invars) if jnp.issubdtype(x.aval.dtype, jnp.floating)]
 
@@ -157,14 +157,14 @@ def _are_constants(inputs: Sequence[Value]) -> bool:
     return all(isinstance(x, Constant) for x in inputs)
 
 
-def _is_of_numbers(eqn: JaxprEqn) -> bool:
+def _is_of_numbers(eqn: Equation) -> bool:
     """Whether it takes single numbers, and gives one float."""
     first, *others = (x.aval for x in eqn.outvars)
     has_arrays = any(x.aval.shape for x in (*eqn.invars, *eqn.outvars))
     return jnp.issubdtype(first.dtype, jnp.floating) and not (others or has_arrays)
 
 
-def _fits_int32(eqn: JaxprEqn, dtype: Any) -> bool:
+def _fits_int32(eqn: Equation, dtype: Any) -> bool:
     """Whether it compares integers of another kind, such as ids, just as it would in int32."""
     name = eqn.primitive.name
     if name not in operations.COMPARISONS or not jnp.issubdtype(dtype, jnp.integer):

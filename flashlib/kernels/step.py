@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Shaped
 
 from flashlib.kernels import blocks
 from flashlib.kernels.blocks import Matrix, Ref, Tokens, is_column, pair_arrays
@@ -33,8 +33,8 @@ class Scored(NamedTuple):
     is_masked: bool
     # Where there are formulas: those, cut to the tile, and what they are given.
     formulas: dict[str, Formula]
-    key: Int[Array, "k q"] | None = None
-    unmodified: Float[Array, "k q"] | None = None
+    key: Any = None  # the position of each score's key
+    unmodified: Any = None  # the logits before a score_mod
 
     def kept(self) -> Bool[Array, "k q"] | None:
         """The weights that dropout leaves."""
@@ -61,6 +61,14 @@ class Step:
     def real_queries(self) -> Index:
         """How many queries, from the block's first on, are no padding."""
         return self.mask.query_limit - self.block * self.plan.query_block
+
+    @property
+    def _has_bounds(self) -> bool:
+        """Whether anything but a `mask_mod` can hide a score."""
+        mask, plan = self.inputs.mask, self.plan
+        is_ragged = mask.queries % plan.query_block or mask.keys % plan.key_block
+        is_alone = mask.formula and mask.is_fixed and not pair_arrays(self.inputs)
+        return bool(is_ragged or mask.has_band or not is_alone)
 
     def tokens(self, ref: Ref, axes: str) -> Tokens:
         return Tokens.of(ref, axes, (self.inputs.q if "d" in axes else self.inputs.v).shape[3])
@@ -132,7 +140,9 @@ class Step:
         key = first_key + jax.lax.broadcasted_iota(jnp.int32, products.shape, 0)
         if "score_mod" in formulas:
             logits = formulas["score_mod"](key, plain)
-        if is_masked:
+        if is_masked and not self._has_bounds:
+            logits = jnp.where(formulas["mask_mod"](key), logits, -jnp.inf)
+        elif is_masked:
             query = jax.lax.broadcasted_iota(jnp.int32, (1, len(tile.queries)), 1)
             query += self.block * plan.query_block + first_query
             mask = dataclasses.replace(mask, formula=formulas.get("mask_mod"), **pairs)

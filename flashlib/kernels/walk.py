@@ -57,7 +57,7 @@ def _through_list(step: Step, visit_all: Callable[[Iterable[Placed]], None]) -> 
         key, query = first_key(number), jax.lax.rem(number, across) * plan.cell_queries
         return [(x, key, query) for x in tiles_of(plan.cell_keys, plan.cell_queries, masked, plan)]
 
-    def visit_run(run: tuple[int, int], firsts: list[Index], turn: Index) -> None:
+    def visit_run(run: tuple[int, int], firsts: list[Any], turn: Index) -> None:
         clear, partly = (
             [cell(first + turn * count + n, masked) for n in range(count)]
             for first, count, masked in zip(firsts, run, (False, True), strict=True)

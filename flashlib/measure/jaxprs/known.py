@@ -10,6 +10,7 @@ from flashlib.measure.jaxprs import scalars
 from flashlib.measure.jaxprs.flattening import Body, Op, Value
 
 LARGEST_TABLE = 2**22  # elements; anything larger is data
+LARGEST_COUNT = 2**27  # of whole numbers on the way to one, as when all its pairs are compared
 
 
 class KnownValues:
@@ -103,9 +104,13 @@ def _is_computable(op: Op) -> bool:
         x.name == "pallas_call"
         or x.equation.effects
         or {"axis_name", "axis_index_groups"} & x.params.keys()  # it depends on the other chips
-        or any(value.aval.size >= LARGEST_TABLE for value in x.outputs)
+        or any(map(_is_too_large, x.outputs))
         for x in (op, *inside)
     )
+
+
+def _is_too_large(value: Value) -> bool:
+    return value.aval.size >= (LARGEST_COUNT if value.is_whole_numbers else LARGEST_TABLE)
 
 
 def _is_scalar(value: Value) -> bool:
