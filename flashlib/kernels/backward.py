@@ -4,7 +4,6 @@ A chunk of keys stays in VMEM, with the sums for its dK and dV, while the querie
 shares it stream past. If there are several chunks, the sums for dQ wait in HBM between them.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,8 +15,8 @@ from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Array, Float
 
 from flashlib.kernels import centring
+from flashlib.kernels.backward_grid import Grid, grid_of
 from flashlib.kernels.blocks import (
-    Location,
     Matrix,
     Ref,
     Specs,
@@ -25,81 +24,14 @@ from flashlib.kernels.blocks import (
     flipped,
     layout,
     result,
-    row_of,
-    span_of,
     tables,
 )
-from flashlib.kernels.lists import Work, histories, work_of
+from flashlib.kernels.lists import Work, work_of
 from flashlib.kernels.plan import LANES, SUBLANES, Limits, Plan
 from flashlib.kernels.scoring import Inputs, Saved, Scoring
-from flashlib.kernels.step import Scored, Step, dropped, sublane_sums
+from flashlib.kernels.step import Scored, Step, dropped, sublane_sums, sum_and_weigh_roughly
 from flashlib.kernels.visibility import Index
 from flashlib.kernels.walk import walk
-
-
-@dataclasses.dataclass(frozen=True)
-class Grid:
-    """A step is (sequence, key head, chunk, member of that head's group, block of queries)."""
-
-    batch: int
-    key_heads: int
-    chunks: int
-    group: int
-    blocks: int
-    key_chunk: int
-    cores: int
-    listed: tuple[int, ...] | None  # under a mask_mod, the sequences and heads with their own lists
-
-    @classmethod
-    def of(cls, inputs: Inputs, plan: Plan, limits: Limits) -> "Grid":
-        (batch, heads, length, _), (_, key_heads, keys, _) = inputs.q.shape, inputs.v.shape
-        chunks, blocks = pl.cdiv(keys, plan.key_chunk), pl.cdiv(length, plan.query_block)
-        group, grains = heads // key_heads, inputs.mask.grains
-        listed = None if grains is None else grains.shape[:2]
-        return cls(batch, key_heads, chunks, group, blocks, plan.key_chunk, limits.cores, listed)
-
-    @property
-    def spill_slots(self) -> int:
-        """One core finishes a key head before it starts the next, so one slot serves them all."""
-        return self.batch * self.key_heads if self.cores > 1 else 1
-
-    def spill_slot(self, b: Index, g: Index) -> Index:
-        return (b * self.key_heads + g) * (1 if self.cores > 1 else 0)
-
-    def history(
-        self, b: Index, g: Index, chunk: Index, member: Index, block: Index, table: Any
-    ) -> tuple[Array, Array]:
-        """Whether the block meets this chunk, and whether it has met an earlier one."""
-        if self.listed:
-            row = row_of((*self.listed, self.blocks * self.chunks), b, g * self.group + member)
-            flags = table["histories"][row + block * self.chunks + chunk]
-            return flags & 1 == 1, flags >= 2
-        span, first_key = span_of(table, b, block, self.blocks), chunk * self.key_chunk
-        sees_any = span.start < span.stop
-        meets = sees_any & (span.start < first_key + self.key_chunk) & (first_key < span.stop)
-        return meets, sees_any & (span.start < first_key)
-
-    def locate(
-        self, b: Index, g: Index, chunk: Index, member: Index, block: Index, table: Any
-    ) -> Location:
-        if self.chunks > 1:  # an index that stands still fetches nothing
-            meets, _ = self.history(b, g, chunk, member, block, table)
-            block = jnp.where(meets, block, 0)
-        return b, g * self.group + member, block, chunk
-
-    def locate_stats(
-        self, b: Index, g: Index, chunk: Index, member: Index, block: Index, table: Any
-    ) -> Location:
-        """The last chunk needs dL to finish dQ, whether or not the block meets it."""
-        b, head, met, _ = self.locate(b, g, chunk, member, block, table)
-        return b, head, jnp.where(chunk == self.chunks - 1, block, met), chunk
-
-    def locate_dq(
-        self, b: Index, g: Index, chunk: Index, member: Index, block: Index, _: Any
-    ) -> Location:
-        """An output is written when its index moves on, so stand still until the last chunk."""
-        member, block = (jnp.where(chunk == self.chunks - 1, x, 0) for x in (member, block))
-        return b, g * self.group + member, block, chunk
 
 
 class Scratch(NamedTuple):
@@ -146,9 +78,10 @@ def _accumulate(step: Step, scratch: Scratch) -> None:
     def add(tile: Scored) -> None:
         at = slice(None), tile.queries
         row_max, inv_sum = (step.refs["stats"][i : i + 1, tile.queries] for i in range(2))
-        p = scoring.exp(tile.logits - row_max) * inv_sum
-        if scoring.mod and is_padded and not tile.is_masked:  # a padded query's logit may be huge
-            p = jnp.where(jnp.broadcast_to(inv_sum, p.shape) == 0, 0.0, p)
+        if scoring.mod and is_padded:  # a padded query's logit may be huge
+            row_max = jnp.where(inv_sum == 0, jnp.inf, row_max)
+        raw = scoring.exp(tile.logits - row_max)
+        p = raw * inv_sum
         dp = step.matmul(tile.v, d_out.read(tile.queries), "kq")
         kept = tile.kept()
         d_logits = p * (dropped(scoring.boosted(dp), kept) - scratch.delta[at])
@@ -161,7 +94,10 @@ def _accumulate(step: Step, scratch: Scratch) -> None:
         p = dropped(p, kept) if scoring.is_curved or kept is not None else weights
         k = Matrix(tile.k.as_("dk"), "dk")  # turned once, for both of its products
         dv.ref[dv.at(tile.keys)] += step.matmul(operand(p), d_out.read(tile.queries), dv.axes)
-        mean_key[at] += step.sum_and_weigh(k, weights)
+        if step.plan.centres_in_int8 and not tile.is_masked:
+            mean_key[at] += sum_and_weigh_roughly(k, raw) * inv_sum
+        else:
+            mean_key[at] += step.sum_and_weigh(k, weights)
         dk.ref[dk.at(tile.keys)] += step.matmul(operand(ds), q.read(tile.queries), dk.axes)
         dq[at] += step.sum_and_weigh(k, ds)
         for ref, x in zip(other_sums, [*unrounded, *of_queries], strict=True):
@@ -244,12 +180,10 @@ def _kernel(
     b, g, chunk, member, block = map(pl.program_id, range(5))
     step = make_step(table, refs, b, block, chunk)
     learnt = len(step.inputs.learnt)
-    (of_queries, of_keys), partial_refs = (
-        _by_side(step.inputs, other_refs[:learnt]),
-        other_refs[learnt:],
-    )
-    meets, has_met = grid.history(b, g, chunk, member, block, table)
-    is_last = chunk == grid.chunks - 1
+    of_queries, of_keys = _by_side(step.inputs, other_refs[:learnt])
+    partial_refs = other_refs[learnt:]
+    here = b, g, chunk, member, block, table
+    (meets, has_met), is_last = grid.history(*here), grid.finishes(*here)
     spilled = [ref.at[grid.spill_slot(b, g), member, block] for ref in in_hbm]
 
     @pl.when((member == 0) & (block == 0))
@@ -357,8 +291,8 @@ def backward(
 ) -> tuple[Float[Array, "b _ _ _"], ...]:
     """What `xla.backward` returns."""
     (_, _, length, dim), (_, _, keys, dim_v) = inputs.q.shape, inputs.v.shape
-    grid = Grid.of(inputs, plan, limits)
     work = work_of(inputs.mask, plan)
+    grid = grid_of(inputs, plan, limits, work)
     arrays, in_specs = _operands(inputs, saved, plan, grid, work)
     results, out_specs = _results(inputs, scoring, plan, grid, is_partial)
     scratch = _scratch(inputs, scoring, plan, grid)
@@ -368,9 +302,7 @@ def backward(
     # pltpu.InterpretParams would hand an array with a ragged last block back padded.
     is_ragged = length % plan.query_block or keys % plan.key_chunk
     is_in_place = grid.chunks > 1 and not is_partial and not (interpret and is_ragged)
-    prefetched = tables(inputs, plan)
-    if work is not None:
-        prefetched["histories"] = histories(work).ravel()
+    prefetched = tables(inputs, plan) | grid.tables
     make_step = functools.partial(Step, inputs, scoring, plan, interpret=interpret)
     (dq, dk, dv, *others), _ = pl.pallas_call(
         functools.partial(_kernel, grid, make_step),

@@ -52,7 +52,7 @@ def _online_softmax(
             sum_ref[at] = keep * sum_ref[at] + sublane_sums(p)
         acc[at] = keep * acc[at] + weighted
 
-    pl.when(turn.has_work)(lambda: walk(step, step.tokens(step.refs["q"], "qd"), merge))
+    walk(step, step.tokens(step.refs["q"], "qd"), merge, turn.has_work)
 
     @pl.when(turn.is_last())
     def finish() -> None:

@@ -12,7 +12,6 @@ from flashlib.kernels.blocks import SCALARS
 from flashlib.kernels.lists import CLEAR_BLOCK, CLEAR_CELL, PARTIAL_BLOCK
 from flashlib.kernels.plan import CELL, WORD, Limits, Plan
 from flashlib.kernels.scoring import Inputs
-from flashlib.kernels.visibility import Mask
 
 Run = tuple[int, int]  # clear cells, and partial ones
 USUAL_RUNS = (4, 0), (0, 4), (1, 1), (1, 0), (0, 1)  # they can make up any list
@@ -29,7 +28,7 @@ def for_lists(plan: Plan | None, inputs: Inputs, limits: Limits, is_forward: boo
     if plan is None or mask.grains is None:
         return plan
     choices = _with_shorter_chunks(plan) if is_forward else [plan]
-    if not (plans := [x for x in choices if table_bytes(mask, x) <= limits.smem]):
+    if not (plans := [x for x in choices if table_bytes(inputs, x) <= limits.smem]):
         return None
     if mask.known is None:
         plan = next((x for x in plans if x.key_chunk >= USUAL_CHUNK), plans[-1])
@@ -41,11 +40,12 @@ def for_lists(plan: Plan | None, inputs: Inputs, limits: Limits, is_forward: boo
     return dataclasses.replace(plan, whole_blocks=whole_blocks, runs=_runs(counts[:, CLEAR_CELL:]))
 
 
-def table_bytes(mask: Mask, plan: Plan) -> int:
-    """Of SMEM, for one sequence."""
+def table_bytes(inputs: Inputs, plan: Plan) -> int:
+    """Of SMEM, for one sequence, in either pass."""
+    mask, group = inputs.mask, inputs.q.shape[1] // inputs.k.shape[1]
     assert mask.grains is not None
     steps = pl.cdiv(mask.queries, plan.query_block) * pl.cdiv(mask.keys, plan.key_chunk)
-    return WORD * (mask.grains.shape[1] * (steps + 1) + len(SCALARS) + 1)
+    return WORD * (max(mask.grains.shape[1], group) * (steps + 1) + len(SCALARS) + 1)
 
 
 def _with_shorter_chunks(plan: Plan) -> Iterator[Plan]:

@@ -17,6 +17,7 @@ from flashlib.kernels.visibility import CLEAR, GRAIN, HIDDEN, PARTIAL, Mask
 
 CLEAR_BLOCK, PARTIAL_BLOCK, CLEAR_CELL, PARTIAL_CELL = KINDS = range(4)
 NO_WORK = len(KINDS)
+MEETS, HAS_MET, FINISHES, FLAG_BITS = 1, 2, 4, 3  # of a block and a chunk, on the way back
 Work = Int[Array, "#b #h blocks chunks cells"]  # the cells go by their keys, and then their queries
 
 
@@ -92,8 +93,30 @@ def forward_steps(kinds: Work) -> Int[Array, "#b #h entries"]:
     return xp.concatenate([taken.sum(axis=2, keepdims=True, dtype=np.int32), order], axis=2)
 
 
-def histories(kinds: Work) -> Int[Array, "#b #h entries"]:
-    """For each block and chunk: 1 if they meet, plus 2 if the block has met an earlier chunk."""
-    meets = meetings(kinds).astype(np.int32)
-    has_met = (meets.cumsum(axis=3, dtype=np.int32) > meets).astype(np.int32)
-    return (meets + 2 * has_met).reshape(*meets.shape[:2], -1)
+def backward_steps(kinds: Work, group: int) -> Int[Array, "#b #g entries"]:
+    """For each chunk, member and block: its flags, below the member · blocks + block of dQ to hold.
+
+    That is the next to be finished, or after them all, the last.
+    """
+    xp: Any = kinds.__array_namespace__()
+    meets = meetings(kinds)
+    batch, heads, blocks, chunks = meets.shape
+    meets = xp.broadcast_to(meets, (batch, max(heads, group), blocks, chunks))
+    meets = meets.reshape(batch, -1, group * blocks, chunks).swapaxes(2, 3)
+    chunk = xp.arange(chunks, dtype=np.int32).reshape(1, 1, -1, 1)
+    first = xp.where(meets, chunk, chunks).min(axis=2, keepdims=True)
+    last = xp.where(meets, chunk, 0).max(axis=2, keepdims=True)
+    flags = meets, first < chunk, last == chunk
+    bits = sum(
+        x.astype(np.int32) * n for x, n in zip(flags, (MEETS, HAS_MET, FINISHES), strict=True)
+    )
+
+    finishes = flags[2].reshape(*meets.shape[:2], -1)
+    step = xp.arange(finishes.shape[2], dtype=np.int32).reshape(1, 1, -1)
+    ends = xp.where(finishes, step, xp.where(finishes, step, 0).max(axis=2, keepdims=True))
+    held = (
+        np.minimum.accumulate(ends[..., ::-1], 2)[..., ::-1]
+        if xp is np
+        else lax.cummin(ends, 2, True)
+    )
+    return bits.reshape(held.shape) + (held % (group * blocks) << FLAG_BITS)

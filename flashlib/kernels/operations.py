@@ -102,6 +102,12 @@ def leaner(call: Equation, inputs: Sequence[Any]) -> ClosedJaxpr | None:
     return jax.make_jaxpr(divide)(*(x.aval for x in call.invars)) if is_leaner else None
 
 
+def remainder_of_difference(a: Array, b: Array, divisor: Array) -> Array:
+    """(a - b) % divisor, with no division for each pair."""
+    rest = a % divisor - b % divisor
+    return jnp.where(rest * jnp.sign(divisor) < 0, rest + divisor, rest)
+
+
 def obstacle(eqn: Equation, dtypes: Sequence[Any]) -> str | None:
     """Why a kernel cannot run this for each pair, given the dtypes that it will get."""
     name = eqn.primitive.name

@@ -69,7 +69,7 @@ def _call_kernel(
     size = (pl.cdiv(mask.queries, plan.query_block) + 1) * NUMBERS_IN_A_SPAN * WORD
     is_shared = mask.is_fixed  # a fixed mask has one table for all
     if mask.grains is not None:
-        size, is_shared = table_bytes(mask, plan), is_shared and len(mask.grains) == 1
+        size, is_shared = table_bytes(inputs, plan), is_shared and len(mask.grains) == 1
     most = len(inputs.q) if is_shared else max(limits.smem // size, 1)
     return in_parts(functools.partial(call, plan=plan), most, inputs, *others)
 

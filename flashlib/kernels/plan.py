@@ -48,6 +48,7 @@ class Limits(NamedTuple):
     smem: int
     mxu: int  # columns
     cores: int
+    has_quick_int8: bool = False
 
 
 SAFE_ON_ANY_CHIP = Limits(vmem=12 * MiB, smem=MiB // 2, mxu=256, cores=2)
@@ -59,7 +60,8 @@ def find_limits() -> Limits:
         return SAFE_ON_ANY_CHIP
     info = pltpu.get_tpu_info()
     vmem, smem = info.vmem_capacity_bytes * 3 // 4, info.smem_capacity_bytes // 2
-    return Limits(vmem, smem, info.mxu_column_size, info.num_cores)
+    has_quick_int8 = info.int8_ops_per_second > info.bf16_ops_per_second
+    return Limits(vmem, smem, info.mxu_column_size, info.num_cores, has_quick_int8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Plan:
     # are unrolled together, in the order in which those runs are tried.
     whole_blocks: tuple[int, ...] = ()
     runs: tuple[tuple[int, int], ...] = ()
+    centres_in_int8: bool = False  # where nothing is masked
 
     @property
     def cell_queries(self) -> int:
@@ -134,7 +137,11 @@ def backward_plan(inputs: Inputs, scoring: Scoring, limits: Limits) -> Plan | No
     tile = BACKWARD_TILE_KEYS, BACKWARD_TILE_QUERIES
     # Only a curve gives the vector unit more to do than six matmuls give the MXU.
     on_mxu = scoring.is_curved and _mxu_has_time(inputs.q.shape[3], limits)
-    return Plan(query_block, key_block, chunk, *tile, ahead=0, heads=1, sums_on_the_mxu=on_mxu)
+    plan = Plan(query_block, key_block, chunk, *tile, ahead=0, heads=1, sums_on_the_mxu=on_mxu)
+    is_worth_it = limits.has_quick_int8 and not _mxu_has_time(inputs.q.shape[3], limits)
+    # A curve's mean key has to be exact, since it also carries D's error.
+    may_be_rough = inputs.mask.formula is not None and not scoring.is_curved
+    return dataclasses.replace(plan, centres_in_int8=is_worth_it and may_be_rough)
 
 
 def _mxu_has_time(dim: int, limits: Limits) -> bool:

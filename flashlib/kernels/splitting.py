@@ -53,17 +53,18 @@ def split(
         Outside(queries, "query"),
         Outside(key[None, None], "key"),
     ]
-    splitter = _Splitter(key_index=indices[3])
+    splitter = _Splitter(*indices[2:])
     (result,) = splitter.follow(jaxpr, [SCORE, *indices])
     return splitter.formula(result)
 
 
 class _Splitter:
-    def __init__(self, key_index: Outside) -> None:
+    def __init__(self, query_index: Outside, key_index: Outside) -> None:
         self.ops: list[Op] = []
-        self.numbers = {key_index: KEY}
+        self.numbers = {key_index: KEY, query_index: FIRST_TERM}
+        self.positions: dict[Any, Outside] = {n: x for x, n in self.numbers.items()}
         self.obstacles: dict[int, str | None] = {}  # by the first result of each operation
-        self.count = itertools.count(FIRST_TERM)
+        self.count = itertools.count(FIRST_TERM + 1)
 
     def follow(self, jaxpr: Any, inputs: Sequence[Value], has_rules: bool = True) -> list[Value]:
         consts = (Outside(jnp.asarray(x)[None, None, None], "neither") for x in jaxpr.consts)
@@ -85,6 +86,9 @@ class _Splitter:
         is_inside = len(sides) == 2 or any(isinstance(x, int) for x in inputs)
         if name in ("pvary", "copy"):  # each operation makes its own inputs vary alike
             return inputs
+        if name == "jit" and eqn.params["name"] == "remainder" and (ends := self._ends(inputs)):
+            jaxpr = jax.make_jaxpr(operations.remainder_of_difference)(*[np.int32(0)] * 3)
+            return self.follow(jaxpr, [*ends, inputs[1]])
         if name == "jit":
             leaner = operations.leaner(eqn, inputs) if is_inside else None
             return self.follow(leaner or eqn.params["jaxpr"], inputs, has_rules)
@@ -104,6 +108,18 @@ class _Splitter:
         side: Any = next(iter(sides), "neither")
         return [Outside(x if inputs else x[None, None, None], side) for x in results]
 
+    def _ends(self, inputs: list[Any]) -> list[Outside]:
+        """The two positions, if it is their difference that is divided: it cannot wrap round."""
+        x, divisor = inputs
+        op = next((op for op in self.ops if op.outputs == (x,) and op.name == "sub"), None)
+        ends = [self.positions.get(n) for n in op.inputs] if op else [None]
+        is_int = not isinstance(divisor, int) and divisor.array.dtype == np.int32
+        if not (is_int and all(ends)):
+            return []
+        is_constant = isinstance(divisor, Constant)
+        is_dear = divisor.number.bit_count() > 1 if is_constant else divisor.side == "neither"
+        return list(filter(None, ends)) if is_dear else []
+
     def _inside(self, eqn: Equation, inputs: list[Any]) -> list[int]:
         dtypes = [x.aval.dtype for x in eqn.invars]
         if all(isinstance(x, Outside) for x in inputs) and _fits_int32(eqn, dtypes[0]):
@@ -114,9 +130,10 @@ class _Splitter:
         return results
 
     def _add(self, name: str, function: Any, inputs: Sequence[Value], count: int = 1) -> list[int]:
-        results = list(itertools.islice(self.count, count))
-        self.ops.append(Op(name, function, tuple(map(self._number, inputs)), tuple(results)))
-        return results
+        op = Op(name, function, tuple(map(self._number, inputs)), ())
+        if (same := next((x for x in self.ops if x[:3] == op[:3]), None)) is None:
+            self.ops.append(same := op._replace(outputs=tuple(itertools.islice(self.count, count))))
+        return list(same.outputs)
 
     def _number(self, x: Value) -> int | Constant:
         if not isinstance(x, Outside):

@@ -22,6 +22,8 @@ from flashlib.kernels.scoring import Inputs, Scoring
 from flashlib.kernels.tiles import Tile
 from flashlib.kernels.visibility import Index, Mask
 
+INT8_MAX = 127
+
 
 class Scored(NamedTuple):
     keys: pl.Slice
@@ -163,9 +165,23 @@ def dropped(x: Float[Array, "k q"], kept: Bool[Array, "k q"] | None) -> Float[Ar
     return x if kept is None else jnp.where(kept, x, 0.0)
 
 
+def sum_and_weigh_roughly(k: Matrix, raw: Float[Array, "k q"]) -> Float[Array, "rows q"]:
+    """`sum_and_weigh` in int8, at twice the rate, for weights of which a query's largest is 1.
+
+    A mean key has only to be near the keys that have the weight. All of these must be visible, or
+    a hidden one could set the scale.
+    """
+    keys = k.as_("dk").astype(jnp.float32)
+    unit = jnp.maximum(jnp.abs(keys).max(axis=1, keepdims=True), 1e-30) / INT8_MAX
+    whole = [x.astype(jnp.int32) for x in (jnp.round(keys / unit), raw * INT8_MAX)]
+    product = jnp.dot(*(x.astype(jnp.int8) for x in whole), preferred_element_type=jnp.int32)
+    rows = sublane_sums(whole[1]).astype(jnp.float32), product.astype(jnp.float32) * unit
+    return jnp.concatenate(rows) * (1 / INT8_MAX)
+
+
 def sublane_sums(x: Float[Array, "k q"]) -> Float[Array, "8 q"]:
     """A sum over the keys for each sublane, to be added together once, at the end."""
-    return x.reshape(-1, SUBLANES, x.shape[1]).sum(axis=0)
+    return x.reshape(-1, SUBLANES, x.shape[1]).sum(axis=0, dtype=x.dtype)
 
 
 def _tile_of(ref: Ref, shape: tuple[int, ...], keys: pl.Slice, queries: pl.Slice) -> Array:

@@ -16,12 +16,12 @@ from flashlib.kernels.lists import CLEAR_CELL, KINDS, PARTIAL_BLOCK
 from flashlib.kernels.plan import is_one_block
 from flashlib.kernels.step import Scored, Step
 from flashlib.kernels.tiles import STAIR, Tile, cut, kinds_of_block, tiles_of
-from flashlib.kernels.visibility import Index
+from flashlib.kernels.visibility import Index, Mask
 
 Placed = tuple[Tile, Index | int, Index | int]  # and where its keys and its queries count from
 
 
-def walk(step: Step, q: Tokens, visit: Callable[[Scored], None]) -> None:
+def walk(step: Step, q: Tokens, visit: Callable[[Scored], None], has_work: Any = True) -> None:
     """Visit each tile that may hold a visible score."""
 
     def visit_all(tiles: Iterable[Placed]) -> None:
@@ -34,10 +34,12 @@ def walk(step: Step, q: Tokens, visit: Callable[[Scored], None]) -> None:
         while scored:
             visit(scored.popleft())
 
-    (_through_list if "cells" in step.refs else _through_span)(step, visit_all)
+    through = _through_list if "cells" in step.refs else _through_span
+    # The mask's scalars are read here, since every branch and loop will need them.
+    pl.when(has_work)(partial(through, step, step.mask, visit_all))
 
 
-def _through_list(step: Step, visit_all: Callable[[Iterable[Placed]], None]) -> None:
+def _through_list(step: Step, _: Mask, visit_all: Callable[[Iterable[Placed]], None]) -> None:
     """Cells that lie anywhere are unrolled together, since each run fills and drains the MXU."""
     plan, row = step.plan, step.refs["cells"]
     counts = [row[0, kind] for kind in KINDS]
@@ -75,8 +77,8 @@ def _through_list(step: Step, visit_all: Callable[[Iterable[Placed]], None]) -> 
         left = [x - turns * n for x, n in zip(left, run, strict=True)]
 
 
-def _through_span(step: Step, visit_all: Callable[[Iterable[Placed]], None]) -> None:
-    mask, plan, size = step.mask, step.plan, step.plan.key_block
+def _through_span(step: Step, mask: Mask, visit_all: Callable[[Iterable[Placed]], None]) -> None:
+    plan, size = step.plan, step.plan.key_block
     kinds = kinds_of_block(mask, plan)
 
     def visit_tiles(first_key: Index | int, tiles: list[Tile]) -> None:
