@@ -16,6 +16,22 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from flashlib.kernels.arguments import FAR, as_array, integers
 
+__all__ = [
+    "alibi",
+    "alibi_slopes",
+    "and_masks",
+    "block_diffusion",
+    "causal",
+    "dilated_window",
+    "documents",
+    "global_window",
+    "neighbourhood",
+    "or_masks",
+    "prefix_lm",
+    "sliding_window",
+    "soft_cap",
+]
+
 Index = Int[Array, ""]
 Seen = Bool[Array, ""]
 Score = Float[Array, ""]
