@@ -72,7 +72,7 @@ def test_a_claim_is_folded_with_the_answer_that_it_states():
 def test_the_glossary_gives_each_thing_its_names_and_its_lessons():
     terms = {term["names"][0]: term for term in glossary.terms()}
     assert terms["float32"] == {"names": ["float32", "f32", "fp32"], "lessons": ["00", "09"]}
-    assert terms["ALiBi"]["lessons"] == ["extras"]
+    assert terms["RoPE"]["lessons"] == ["extras"]
     assert terms["memory-bound"]["names"] == ["memory-bound"]
 
 
