@@ -26,6 +26,7 @@ from flashlib.kernels.blocks import (
     result,
     tables,
 )
+from flashlib.kernels.formula import Scores
 from flashlib.kernels.lists import Work, work_of
 from flashlib.kernels.plan import LANES, SUBLANES, Limits, Plan
 from flashlib.kernels.scoring import Inputs, Saved, Scoring
@@ -48,6 +49,22 @@ def _by_side(inputs: Inputs, items: Sequence[Any]) -> tuple[list[Any], list[Any]
     """Of one item for each learnt term: those that are summed over keys, and over queries."""
     pairs = list(zip(inputs.learnt, items, strict=True))
     return [x for t, x in pairs if t.side != "key"], [x for t, x in pairs if t.side == "key"]
+
+
+def _through_score_mod(
+    step: Step, tile: Scored, p: Scores, d_logits: Scores
+) -> tuple[Scores | None, list[Scores], list[Scores]]:
+    """Its slope, and what its learnt terms need summed over the keys, and over the queries.
+
+    A learnt factor would magnify D's error. So each query also sums what an error of 1 would add.
+    """
+    if (mod := tile.formulas.get("score_mod")) is None:
+        return None, [], []
+    at = tile.key, tile.unmodified, p
+    of_queries, of_keys = _by_side(step.inputs, mod.gradients(*at, d_logits))
+    if of_queries and step.scoring.mod == "bends":
+        of_queries += _by_side(step.inputs, mod.gradients(*at, p))[0]
+    return mod.slope(*at), of_queries, of_keys
 
 
 def _delta(step: Step, d_out: Tokens) -> Float[Array, "1 q"]:
@@ -78,23 +95,20 @@ def _accumulate(step: Step, scratch: Scratch) -> None:
     def add(tile: Scored) -> None:
         at = slice(None), tile.queries
         row_max, inv_sum = (step.refs["stats"][i : i + 1, tile.queries] for i in range(2))
-        if scoring.mod and is_padded:  # a padded query's logit may be huge
-            row_max = jnp.where(inv_sum == 0, jnp.inf, row_max)
         raw = scoring.exp(tile.logits - row_max)
+        if scoring.mod and is_padded:  # a padded query's logit may be anything
+            raw = jnp.where(jnp.broadcast_to(inv_sum, raw.shape) == 0, 0.0, raw)
         p = raw * inv_sum
         dp = step.matmul(tile.v, d_out.read(tile.queries), "kq")
         kept = tile.kept()
         d_logits = p * (dropped(scoring.boosted(dp), kept) - scratch.delta[at])
-        slope, d_terms = None, list[Array]()
-        if mod := tile.formulas.get("score_mod"):
-            slope, d_terms = mod.pull_back(tile.key, tile.unmodified, d_logits, p > 0)
-        of_queries, of_keys = _by_side(step.inputs, d_terms)
+        slope, of_queries, of_keys = _through_score_mod(step, tile, p, d_logits)
         weights, ds, unrounded = centring.through_curve(p, d_logits, tile.products, slope, scoring)
         weights, ds = step.rounded(weights), step.rounded(ds)
         p = dropped(p, kept) if scoring.is_curved or kept is not None else weights
         k = Matrix(tile.k.as_("dk"), "dk")  # turned once, for both of its products
         dv.ref[dv.at(tile.keys)] += step.matmul(operand(p), d_out.read(tile.queries), dv.axes)
-        if step.plan.centres_in_int8 and not tile.is_masked:
+        if step.plan.centres_in_int8 and "mask_mod" not in tile.formulas:
             mean_key[at] += sum_and_weigh_roughly(k, raw) * inv_sum
         else:
             mean_key[at] += step.sum_and_weigh(k, weights)
@@ -142,8 +156,13 @@ def _finish_queries(
 ) -> None:
     (weight, mean_key), (ds, dq) = map(step.sum_and_product, query_sums[:2])
     sums = [weight, ds, *(ref[...].sum(axis=0, keepdims=True) for ref in query_sums[2:])]
-    for ref in reversed(term_refs):
-        ref[...] = sums.pop()
+    count = 2 + centring.count_unrounded(step.scoring)
+    sums, of_terms = sums[:count], sums[count:]
+    for n, ref in enumerate(term_refs):
+        if step.scoring.mod == "bends":
+            error = centring.error_of_d(sums, step.refs["stats"][2:])
+            of_terms[n] -= error * of_terms[len(term_refs) + n]
+        ref[...] = of_terms[n]
     if partial_refs:
         mean_key_ref, sums_ref = partial_refs
         step.tokens(mean_key_ref, "qd").write(Matrix(mean_key, "dq"))
@@ -258,7 +277,7 @@ def _results(
 def _scratch(inputs: Inputs, scoring: Scoring, plan: Plan, grid: Grid) -> Scratch:
     size, widths = plan.query_block, (inputs.q.shape[3], inputs.v.shape[3])
     of_queries, of_keys = map(len, _by_side(inputs, inputs.learnt))
-    others = centring.count_unrounded(scoring) + of_queries
+    others = centring.count_unrounded(scoring) + of_queries * (2 if scoring.mod == "bends" else 1)
     heights = [plan.sum_rows + widths[0]] * 2 + [SUBLANES] * others
     query_sums = [pltpu.VMEM((rows, size), jnp.float32) for rows in heights]
     earlier = query_sums if grid.chunks > 1 else []
@@ -298,10 +317,12 @@ def backward(
     scratch = _scratch(inputs, scoring, plan, grid)
     slots = grid.spill_slots, grid.group, grid.blocks
     spilled = [result(inputs.q, (*slots, *x.shape), jnp.float32) for x in scratch.earlier]
-    # Where memory is tight, each gradient overwrites a block that has had its last read.
+    # Where memory is tight, each gradient overwrites a block that has had its last read. If q, k
+    # and v are needed later that costs a copy of each, which shows beside a sparse mask's work.
     # pltpu.InterpretParams would hand an array with a ragged last block back padded.
     is_ragged = length % plan.query_block or keys % plan.key_chunk
-    is_in_place = grid.chunks > 1 and not is_partial and not (interpret and is_ragged)
+    is_tight = grid.chunks > 1 and work is None
+    is_in_place = is_tight and not is_partial and not (interpret and is_ragged)
     prefetched = tables(inputs, plan) | grid.tables
     make_step = functools.partial(Step, inputs, scoring, plan, interpret=interpret)
     (dq, dk, dv, *others), _ = pl.pallas_call(

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 
-from flashlib.kernels.scoring import Scores, Scoring, reciprocal
+from flashlib.kernels.formula import Scores
+from flashlib.kernels.scoring import Scoring, reciprocal
 
 
 def count_unrounded(scoring: Scoring) -> int:
@@ -32,6 +33,11 @@ def through_curve(
     return weights, ds, [ds, d_logits, *([jnp.abs(weights)] if scoring.mod == "bends" else [])]
 
 
+def error_of_d(sums: Sequence[Scores], d_lse: Scores) -> Scores:
+    """Past a curve, from the same sums as `excess`. Each logit's gradient has its weight of it."""
+    return sums[3] - d_lse
+
+
 def excess(sums: Sequence[Scores], d_lse: Scores, scoring: Scoring) -> Scores:
     """How many times the weights' product with K is to be taken from dS K.
 
@@ -41,9 +47,9 @@ def excess(sums: Sequence[Scores], d_lse: Scores, scoring: Scoring) -> Scores:
     if not scoring.is_curved:
         return (ds - d_lse) * reciprocal(weight)
     # Past a curve, dS has no known sum. So its own rounding and D's error are found apart.
-    exact_ds, d_logits, *sizes = unrounded
+    exact_ds, _, *sizes = unrounded
     if not sizes:
-        return (ds - exact_ds) * reciprocal(weight) + (d_logits - d_lse)
+        return (ds - exact_ds) * reciprocal(weight) + error_of_d(sums, d_lse)
     # Weights of both signs may sum to nearly 0. If they have one sign, this too is 1 / weight.
     inverse = reciprocal(sizes[0])
-    return (ds - exact_ds) * inverse * (weight * inverse) + (d_logits - d_lse)
+    return (ds - exact_ds) * inverse * (weight * inverse) + error_of_d(sums, d_lse)

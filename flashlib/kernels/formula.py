@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Shaped
 
 SCORE, KEY, FIRST_TERM = range(3)  # the numbers of a program's first values; its results follow
+Scores = Float[Array, "..."]
 Side = Literal["query", "key", "neither"]
 
 
@@ -85,35 +86,34 @@ class Formula:
 
         return self.with_terms(map(part, self.terms, self.program.terms))
 
-    def __call__(self, key: Int[Array, "..."], score: Float[Array, "..."] | None = None) -> Array:
+    def __call__(self, key: Int[Array, "..."], score: Scores | None = None) -> Array:
         """Its value on the tile to which its terms have been cut."""
         run = functools.partial(self.program.run, apply)
         result = self.program.over_pairs(lambda *x: as_array(run(*x)), score, key, *self.terms)
         return result if score is None else jnp.broadcast_to(result, score.shape)
 
-    def pull_back(
-        self, key: Int[Array, "..."], score: Array, d_result: Array, counts: Array
-    ) -> tuple[Array | None, list[Array]]:
-        """The derivative by the score, unless that is 1, and the learnt terms' gradients.
+    def slope(self, key: Int[Array, "..."], score: Scores, p: Scores) -> Scores | None:
+        """Its derivative by the score, unless that is 1. Where p is 0, it might be infinite."""
+        if self.program.only_adds:
+            return None
+        _, slope = jax.jvp(lambda x: self(key, x), (score,), (jnp.ones_like(score),))
+        return jnp.where(p > 0, slope, 0.0)
 
-        Where a pair does not count, the function may be infinite. An elementwise one gives each
-        pair's share of a gradient, and leaves the caller to add them up.
-        """
-        is_elementwise = self.program.obstacle is None
+    def gradients(
+        self, key: Int[Array, "..."], score: Scores, p: Scores, d_result: Scores
+    ) -> list[Array]:
+        """Of the learnt terms. If it is elementwise, each pair has its share, to be added up."""
 
         def of_learnt(*learnt: Array) -> Array:
             terms = dict(enumerate(self.terms)) | dict(zip(self.learnt, learnt, strict=True))
             return self.with_terms(terms.values())(key, score)
 
-        derivative, gradients = None, []
-        if not self.program.only_adds:
-            _, derivative = jax.jvp(lambda x: self(key, x), (score,), (jnp.ones_like(score),))
-            derivative = jnp.where(counts, derivative, 0.0)
-        if learnt := [self.terms[n] for n in self.learnt]:
-            learnt = [jnp.broadcast_to(x, score.shape) if is_elementwise else x for x in learnt]
-            gradients = list(jax.vjp(of_learnt, *learnt)[1](d_result))
-            gradients = [jnp.where(counts, x, 0.0) if is_elementwise else x for x in gradients]
-        return derivative, gradients
+        if not (learnt := [self.terms[n] for n in self.learnt]):
+            return []
+        if self.program.obstacle:
+            return list(jax.vjp(of_learnt, *learnt)[1](d_result))
+        _, pull_back = jax.vjp(of_learnt, *(jnp.broadcast_to(x, score.shape) for x in learnt))
+        return [jnp.where(p > 0, x, 0.0) for x in pull_back(d_result)]
 
 
 def as_array(x: Any) -> Any:

@@ -10,13 +10,14 @@ from jaxtyping import Int
 from flashlib.kernels import lists
 from flashlib.kernels.blocks import SCALARS
 from flashlib.kernels.lists import CLEAR_BLOCK, CLEAR_CELL, PARTIAL_BLOCK
-from flashlib.kernels.plan import CELL, WORD, Limits, Plan
+from flashlib.kernels.plan import CELL, LARGEST_PLAIN_BLOCK, WORD, Limits, Plan
 from flashlib.kernels.scoring import Inputs
 
 Run = tuple[int, int]  # clear cells, and partial ones
 USUAL_RUNS = (4, 0), (0, 4), (1, 1), (1, 0), (0, 1)  # they can make up any list
 MOST_RUN_CELLS = 24  # in all of a kernel's runs but the two of one cell: each takes time to trace
 LONGEST_RUN = 12
+MOSTLY = 0.8  # with this share of the work in long clear blocks, the MXU drains less often
 USUAL_CHUNK = 2048  # for a traced mask. Its load hides behind a few cells' work
 # Time is counted in keys fetched. On a v5e and on a v6e, a cell takes about as long as its keys.
 STEP_OVERHEAD = 800
@@ -34,7 +35,11 @@ def for_lists(plan: Plan | None, inputs: Inputs, limits: Limits, is_forward: boo
         plan = next((x for x in plans if x.key_chunk >= USUAL_CHUNK), plans[-1])
         return dataclasses.replace(plan, whole_blocks=(CLEAR_BLOCK, PARTIAL_BLOCK), runs=USUAL_RUNS)
     grains = mask.known.grains
-    plan = min(plans, key=lambda x: _forward_time(lists.work(grains, x), x))
+    plan = min(plans, key=lambda x: _forward_time(_scores(grains, x).sum(axis=4), x))
+    if plan.key_block == LARGEST_PLAIN_BLOCK and plan.key_chunk % (2 * plan.key_block) == 0:
+        longer = dataclasses.replace(plan, key_block=2 * plan.key_block)
+        scores = _scores(grains, longer).sum(axis=(0, 1, 2, 3))
+        plan = longer if scores[CLEAR_BLOCK] > MOSTLY * scores.sum() else plan
     counts = np.asarray(lists.counts(lists.work(grains, plan))).reshape(-1, len(lists.KINDS))
     whole_blocks = tuple(kind for kind in (CLEAR_BLOCK, PARTIAL_BLOCK) if counts[:, kind].any())
     return dataclasses.replace(plan, whole_blocks=whole_blocks, runs=_runs(counts[:, CLEAR_CELL:]))
@@ -56,11 +61,14 @@ def _with_shorter_chunks(plan: Plan) -> Iterator[Plan]:
     yield plan
 
 
-def _forward_time(work: lists.Work, plan: Plan) -> float:
+def _scores(grains: np.ndarray, plan: Plan) -> Int[np.ndarray, "#b #h blocks chunks 4"]:
+    """How many each step works out, for each kind of work."""
+    block, cell = plan.key_block * plan.query_block, plan.cell_keys * plan.cell_queries
+    return np.asarray(lists.counts(lists.work(grains, plan))) * np.array([block, block, cell, cell])
+
+
+def _forward_time(scores: Int[np.ndarray, "#b #h blocks chunks"], plan: Plan) -> float:
     """Each step waits for the next one's keys, and a head's last for the next head's first."""
-    in_a_block = plan.key_block * plan.query_block
-    in_a_cell = plan.cell_keys * plan.cell_queries
-    scores = np.asarray(lists.counts(work)) @ [in_a_block, in_a_block, in_a_cell, in_a_cell]
     steps = np.nonzero(scores)
     _, heads, _, chunks = steps
     is_fetched = np.diff(chunks, append=-1) | np.diff(heads, append=-1) != 0

@@ -136,14 +136,11 @@ def dropout_formula(rate: float, key: Any, is_shared: bool, pairs: Pairs) -> For
     seed = jax.random.bits(key, (2,), jnp.uint32)
     least = min(round(rate * 2**32), 2**32 - 1) - 2**31
 
-    def draw(*path: Any) -> Array:
-        own = jax.random.wrap_key_data(seed, impl="threefry2x32")
-        for n in path:
-            own = jax.random.fold_in(own, n)
-        return jax.random.key_data(own)[0].astype(jnp.int32) | 1
-
     def is_kept(_: Array, b: Array, h: Array, q_idx: Array, kv_idx: Array) -> Array:
-        head = () if is_shared else (b, h)
-        return draw(0, *head, q_idx) * draw(1, *head, kv_idx) >= least
+        head = jax.random.wrap_key_data(seed, impl="threefry2x32")
+        head = head if is_shared else jax.random.fold_in(jax.random.fold_in(head, h), b)
+        words = (jax.random.key_data(jax.random.fold_in(head, n)) for n in (q_idx, kv_idx))
+        of_query, of_key = (x[n].astype(jnp.int32) | 1 for n, x in enumerate(words))
+        return of_query * of_key >= least
 
     return pairs.split(pairs.trace(is_kept))

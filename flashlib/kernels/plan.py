@@ -80,7 +80,7 @@ class Plan:
     # are unrolled together, in the order in which those runs are tried.
     whole_blocks: tuple[int, ...] = ()
     runs: tuple[tuple[int, int], ...] = ()
-    centres_in_int8: bool = False  # where nothing is masked
+    centres_in_int8: bool = False  # in the tiles that a mask_mod leaves clear
 
     @property
     def cell_queries(self) -> int:
@@ -141,6 +141,7 @@ def backward_plan(inputs: Inputs, scoring: Scoring, limits: Limits) -> Plan | No
     is_worth_it = limits.has_quick_int8 and not _mxu_has_time(inputs.q.shape[3], limits)
     # A curve's mean key has to be exact, since it also carries D's error.
     may_be_rough = inputs.mask.formula is not None and not scoring.is_curved
+    may_be_rough &= inputs.bias is None and inputs.mask.array is None  # or every tile is masked
     return dataclasses.replace(plan, centres_in_int8=is_worth_it and may_be_rough)
 
 

@@ -8,10 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from flashlib.kernels.formula import Formula, Term
+from flashlib.kernels.formula import Formula, Scores, Term
 from flashlib.kernels.visibility import Mask
 
-Scores = Float[Array, "..."]
 # Where the running maximum starts. Being finite, it makes no NaN of a hidden score's -inf.
 LOWEST = float(jnp.finfo(jnp.float32).min)
 

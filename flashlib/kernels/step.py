@@ -32,7 +32,6 @@ class Scored(NamedTuple):
     v: Matrix
     products: Float[Array, "k q"]
     logits: Float[Array, "k q"]  # -inf where hidden
-    is_masked: bool
     # Where there are formulas: those, cut to the tile, and what they are given.
     formulas: dict[str, Formula]
     key: Any = None  # the position of each score's key
@@ -129,9 +128,7 @@ class Step:
             if tile.masked or name != "mask_mod"
         }
         if not (is_masked or formulas):
-            return Scored(
-                keys, queries, k, v, products, self.scoring.logits(products, None), False, {}
-            )
+            return Scored(keys, queries, k, v, products, self.scoring.logits(products, None), {})
 
         pairs: dict[str, Any] = {
             name: _tile_of(self.refs[name], x.shape, keys, queries)
@@ -149,7 +146,7 @@ class Step:
             query += self.block * plan.query_block + first_query
             mask = dataclasses.replace(mask, formula=formulas.get("mask_mod"), **pairs)
             logits = jnp.where(mask.visible(query, key), logits, -jnp.inf)
-        return Scored(keys, queries, k, v, products, logits, is_masked, formulas, key, plain)
+        return Scored(keys, queries, k, v, products, logits, formulas, key, plain)
 
     def _on_tile(self, name: str, formula: Formula, keys: pl.Slice, queries: pl.Slice) -> Formula:
         def part(x: Array, number: int, side: Side) -> Array:

@@ -209,8 +209,8 @@ class Pulled(NamedTuple):
         d_logits = p * (tile.dropped(scoring.boosted(dp)) - stats.delta)
         if not scoring.mod:
             return cls(p, d_logits, None, [])
-        formula = tile.formulas["score_mod"]
-        return cls(p, d_logits, *formula.pull_back(tile.key, tile.unmodified, d_logits, p > 0))
+        mod, at = tile.formulas["score_mod"], (tile.key, tile.unmodified, p)
+        return cls(p, d_logits, mod.slope(*at), mod.gradients(*at, d_logits))
 
 
 def _add_to_term(total: Array, part: Array, side: Side, queries: Piece, keys: Piece) -> Array:
@@ -238,6 +238,13 @@ def backward(
 
     def row(queries: Piece, over_keys: Callable[..., Any], totals: tuple[Any, ...]) -> Any:
         stats = RowStats.of(queries, inputs, saved, scoring)
+
+        def add_error(keys: Piece, total: Array) -> Array:
+            tile = _score(inputs, scoring, queries, keys)
+            return total + Pulled.of(tile, inputs, stats, scoring).d_logits.sum(3, keepdims=True)
+
+        if sides and scoring.mod == "bends":  # a learnt factor would magnify D's error
+            stats = stats._replace(delta=stats.delta + over_keys(add_error, -stats.d_lse))
 
         def add(keys: Piece, state: tuple[Any, ...]) -> tuple[Any, ...]:
             dq, dk, dv, d_terms, mean_key, *sums = state
