@@ -29,12 +29,13 @@ def attend_with_halo(
     def widened(x: Shaped[Array, "b n ..."]) -> Shaped[Array, "b wider ..."]:
         """What comes round the ring's ends goes last, where it counts as padding."""
         before, after = sent(x[:, length - left :], 1), sent(x[:, :right], -1)
-        orders = [x, after, before], [before, x, after]
-        return jnp.where(here == 0, *(jnp.concatenate(parts, axis=1) for parts in orders))
+        first, other = (jnp.concatenate(a, 1) for a in ([x, after, before], [before, x, after]))
+        return jnp.where(here == 0, first, other)
 
     offset = jnp.where(here == 0, 0, left)
     real_keys = offset + length + jnp.where(here == chips - 1, 0, right)
-    keywords = options.at(0, axis_name) | {"local_window_size": window, "query_offset": offset}
+    keywords = options.at(0, axis_name)
+    keywords.update(local_window_size=window, query_offset=offset)
     if ids := keywords.get("segment_ids"):
         keywords["segment_ids"] = ids[0], widened(ids[1])
     lengths = jnp.full(len(q), real_keys)

@@ -12,7 +12,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 import flashlib
-from flashlib import measure
+from flashlib import measure, variants
 from flashlib.alibi import alibi_attention
 from flashlib.copies import fetching_decode
 from flashlib.measure import shaped
@@ -51,6 +51,24 @@ def workshop_kernel(block_size):
     return partial(names["prefill_attention"], block_size=block_size)
 
 
+def variant(**options):
+    return partial(with_gradients, partial(flashlib.attention, **options))
+
+
+TOKENS = np.arange(8192)
+VARIANTS = {
+    "causal": variant(mask_mod=variants.causal),
+    "sliding_window": variant(mask_mod=variants.sliding_window(1024)),
+    "dilated_window": variant(mask_mod=variants.dilated_window(512, 3)),
+    "prefix_lm": variant(mask_mod=variants.prefix_lm([1000, 3000])),
+    "documents": variant(mask_mod=variants.documents(TOKENS // 1000)),
+    "global_window": variant(mask_mod=variants.global_window(512, TOKENS < 64)),
+    "neighbourhood": variant(mask_mod=variants.neighbourhood(64, 128, 13)),
+    "block_diffusion": variant(mask_mod=variants.block_diffusion(4096, 32)),
+    "alibi": variant(score_mod=variants.alibi(8), is_causal=True),
+    "soft_cap": variant(score_mod=variants.soft_cap(50)),
+    "dropout": variant(dropout_rate=0.1, dropout_key=jax.random.key(0), sinks=np.zeros(8)),
+}
 HEADS, POOL, CACHE = shaped(4, 16384, 128), shaped(256, 2048, 128), shaped(2, 8192, 8, 128)
 CAUSAL = np.stack([np.zeros(16384), np.arange(16384) + 1]).astype("int32")
 TABLE, FILLS = np.arange(256, dtype="int32").reshape(64, 4), np.full(64, 8000, "int32")
@@ -74,6 +92,7 @@ CALLS = [  # the name on the page, how many kernels, the function and its argume
     ("attention", 2, partial(with_gradients, traced_scale), [SCALE, CACHE, CACHE, CACHE]),
     ("attention", 1, traced_scale, [SCALE, shaped(2, 1, 8, 128), CACHE, CACHE]),
     ("attention", 1, partial(flashlib.attention, is_causal=True, query_offset=-1), [CACHE] * 3),
+    *((name, 2, fn, [CACHE] * 3) for name, fn in VARIANTS.items()),
 ]
 each = pytest.mark.parametrize(
     ("kernels", "fn", "arrays"), [pytest.param(*call, id=name) for name, *call in CALLS]

@@ -209,6 +209,8 @@ class Specs:
         for name, formula in inputs.formulas.items():
             for x, term in zip(formula.terms, formula.program.terms, strict=True):
                 both[f"{name} {term.number}"] = self.term(x, term.side)
+        if (seen := inputs.mask.may_be_seen) is not None:
+            both["may_be_seen"] = self.term(seen.swapaxes(2, 3), "key")
         if work is not None:
             both["cells"] = self.cells(cell_lists(work))
         return {n: x for n, (x, _) in both.items()}, {n: spec for n, (_, spec) in both.items()}

@@ -90,7 +90,8 @@ class Formula:
         """Its value on the tile to which its terms have been cut."""
         run = functools.partial(self.program.run, apply)
         result = self.program.over_pairs(lambda *x: as_array(run(*x)), score, key, *self.terms)
-        return result if score is None else jnp.broadcast_to(result, score.shape)
+        like = key if score is None else score
+        return spread(result, jnp.broadcast_shapes(result.shape, like.shape))
 
     def slope(self, key: Int[Array, "..."], score: Scores, p: Scores) -> Scores | None:
         """Its derivative by the score, unless that is 1. Where p is 0, it might be infinite."""
@@ -114,6 +115,13 @@ class Formula:
             return list(jax.vjp(of_learnt, *learnt)[1](d_result))
         _, pull_back = jax.vjp(of_learnt, *(jnp.broadcast_to(x, score.shape) for x in learnt))
         return [jnp.where(p > 0, x, 0.0) for x in pull_back(d_result)]
+
+
+def spread(x: Any, shape: tuple[int, ...]) -> Array:
+    """Mosaic cannot broadcast a boolean, so it goes as a number."""
+    if x.dtype == bool and x.shape != shape:
+        return jnp.broadcast_to(x.astype(np.int32), shape) != 0
+    return jnp.broadcast_to(x, shape)
 
 
 def as_array(x: Any) -> Any:

@@ -28,14 +28,14 @@ class Range(NamedTuple):
 
 
 def bound(program: Program, key: Range, *terms: Range) -> Range:
-    return _as_range(program.run(_step, None, key, *terms))
+    return _as_range(program.run(step, None, key, *terms))
 
 
 def _as_range(x: Range | Constant) -> Range:
     return Range(array := x.array, array) if isinstance(x, Constant) else x
 
 
-def _step(op: Op, *given: Range | Constant) -> list[Range]:
+def step(op: Op, *given: Range | Constant) -> list[Range]:
     inputs = list(map(_as_range, given))
     is_point = _all([x.least == x.most for x in inputs if x.least is not x.most], op)
     if (ruled := _by_rule(op, inputs)) is None:  # such as a lookup, which single numbers decide

@@ -107,7 +107,7 @@ def backward_steps(kinds: Work, group: int) -> Int[Array, "#b #g entries"]:
     first = xp.where(meets, chunk, chunks).min(axis=2, keepdims=True)
     last = xp.where(meets, chunk, 0).max(axis=2, keepdims=True)
     flags = meets, first < chunk, last == chunk
-    bits = sum(
+    bits: Any = sum(
         x.astype(np.int32) * n for x, n in zip(flags, (MEETS, HAS_MET, FINISHES), strict=True)
     )
 

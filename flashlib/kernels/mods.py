@@ -81,10 +81,14 @@ def with_formula(mask: Mask, mask_mod: Any, pairs: Pairs) -> Mask:
     if any(map(jax.export.is_symbolic_dim, pairs.shape[2:])):
         return mask
     if not _is_static(jaxpr, pairs):
-        return dataclasses.replace(mask, grains=sparsity.bounded(mask))
+        grains, keys = sparsity.bounded(mask)
+        return dataclasses.replace(mask, grains=grains, may_be_seen=keys)
     with at_trace_time():
-        formula = pairs.split(pairs.trace(lambda *args: checked(*args)))
-        grains = sparsity.exact(Mask(mask.queries, mask.keys, mask.band, formula=formula))
+        formula = pairs.split(pairs.trace(lambda *args: checked(*args)))  # anew, on no mesh
+        static = Mask(mask.queries, mask.keys, mask.band, formula=formula)
+        grains, keys = jax.device_get(sparsity.bounded(static))
+        grains = sparsity.exact(static, grains)
+    mask = dataclasses.replace(mask, may_be_seen=None if keys.all() else jnp.asarray(keys))
     if mask.is_fixed:
         return dataclasses.replace(mask, grains=jnp.asarray(grains), known=Known.of(grains))
     return dataclasses.replace(mask, grains=jnp.minimum(grains, sparsity.of_spans(mask)))

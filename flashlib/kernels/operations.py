@@ -10,12 +10,12 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Primitive
 from jaxtyping import Array
 
-from flashlib.kernels.formula import Constant
+from flashlib.kernels.formula import Constant, spread
 from flashlib.kernels.varying import varying_alike
 
 Equation = Any  # of a jaxpr. JAX's own type does not say that a value has a shape or a dtype
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-# Mosaic takes each of these on vectors. tests/mosaic/calls.py has a kernel with them all.
+# Mosaic takes each of these on vectors. tests/mosaic/formulas.py has a kernel with them all.
 ELEMENTWISE = (
     *COMPARISONS,
     *("add", "add_any", "sub", "mul", "div", "rem", "neg", "abs", "sign", "min", "max", "clamp"),
@@ -60,9 +60,12 @@ class Bound:
         return cls(eqn.primitive, tuple(params.items()), dtypes)
 
     def __call__(self, *inputs: Any) -> Sequence[Array]:
+        if self.primitive.name in ("select_n", "min", "max") and inputs[-1].dtype == bool:
+            kept = int(self.primitive.name == "select_n")  # Mosaic chooses only between numbers
+            return [self(*inputs[:kept], *(x.astype(np.int32) for x in inputs[kept:]))[0] != 0]
         if self.dtypes is None:
             shape = jnp.broadcast_shapes(*(x.shape for x in inputs))
-            inputs = tuple(jnp.broadcast_to(cast(x, wide(x.dtype)), shape) for x in inputs)
+            inputs = tuple(spread(cast(x, wide(x.dtype)), shape) for x in inputs)
         else:
             inputs = tuple(map(cast, inputs, self.dtypes))
         params = self.primitive.get_bind_params(dict(self.params))

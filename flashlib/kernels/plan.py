@@ -166,8 +166,7 @@ def _room(inputs: Inputs, scoring: Scoring, limits: Limits, lane_bytes: int) -> 
         if block < LANES:
             return None
     key_bytes = token_bytes + block * pair_bytes
-    if mask.key_segments is not None:
-        key_bytes += ROW_BYTES
+    key_bytes += ROW_BYTES * sum(x is not None for x in (mask.key_segments, mask.may_be_seen))
     terms = (term for x in inputs.formulas.values() for term in x.program.terms)
     key_bytes += ROW_BYTES * sum(term.side == "key" for term in terms)
     key_bytes += (ROW_BYTES + LANES * WORD) * sum(term.side == "key" for term in inputs.learnt)

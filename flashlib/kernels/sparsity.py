@@ -18,28 +18,40 @@ PAIRS_AT_ONCE = 2**22
 MOST_PAIRS = 2**31  # some seconds' work. Any squares that are left over are masked as they run
 
 
-@jax.jit
-def bounded(mask: Mask) -> Grains:
-    """From each term's least and largest value in a square. One in doubt counts as partial."""
-    formula, shape = mask.formula, (-(-mask.queries // GRAIN), -(-mask.keys // GRAIN))
+def _in_groups(x: Array, size: int) -> Array:
+    """A term's tokens, along two axes. The last group is filled up with its last token."""
+    x = jnp.pad(x, ((0, 0), (0, 0), (0, -x.shape[2] % size), (0, 0)), "edge")
+    return x.reshape(*x.shape[:2], -1, size, x.shape[3])
+
+
+def _bounds(mask: Mask, queries: int, keys: int) -> Range:
+    """For each rectangle of this size: whether all of it must be visible, and whether any may.
+
+    That follows from each term's least and largest value there.
+    """
+    formula, shape = mask.formula, (1, 1, -(-mask.queries // queries), -(-mask.keys // keys))
     assert formula is not None
     dtypes = [x for op in formula.program.ops for x in getattr(op.function, "dtypes", None) or ()]
     if any(jax.dtypes.issubdtype(x, jax.dtypes.extended) for x in dtypes):  # a key has no order
-        return jnp.full((1, 1, *shape), PARTIAL, jnp.int8)
+        return Range(jnp.zeros(shape, bool), jnp.ones(shape, bool))
 
     def end(reduce: Any) -> tuple[Array, ...]:
-        def of_grains(x: Array) -> Array:
-            x = jnp.pad(x, ((0, 0), (0, 0), (0, -x.shape[2] % GRAIN), (0, 0)), "edge")
-            return reduce(x.reshape(*x.shape[:2], -1, GRAIN, x.shape[3]), axis=3)
+        cuts = (lambda x, n=n: reduce(_in_groups(x, n), axis=3) for n in (queries, keys))
+        return formula.on_tile(*cuts).terms
 
-        return formula.on_tile(of_grains, of_grains).terms
-
-    first = jnp.arange(0, mask.keys, GRAIN, dtype=jnp.int32).reshape(1, 1, 1, -1)
-    key = Range(first, jnp.minimum(first + GRAIN, mask.keys) - 1)
+    first = jnp.arange(0, mask.keys, keys, dtype=jnp.int32).reshape(1, 1, 1, -1)
+    key = Range(first, jnp.minimum(first + keys, mask.keys) - 1)
     bound = functools.partial(intervals.bound, formula.program)
-    must, may = formula.program.over_pairs(bound, key, *map(Range, end(jnp.min), end(jnp.max)))
+    ends = formula.program.over_pairs(bound, key, *map(Range, end(jnp.min), end(jnp.max)))
+    return Range(*(x | jnp.zeros(shape, bool) for x in ends))
+
+
+@jax.jit
+def bounded(mask: Mask) -> tuple[Grains, Bool[Array, "#b #h 1 k"]]:
+    """The squares, of which one in doubt counts as partial; and the keys that a query may see."""
+    must, may = _bounds(mask, GRAIN, GRAIN)
     grains = jnp.where(must, CLEAR, jnp.where(may, PARTIAL, HIDDEN)).astype(jnp.int8)
-    return jnp.minimum(grains + jnp.zeros((1, 1, *shape), jnp.int8), of_spans(mask))
+    return jnp.minimum(grains, of_spans(mask)), _bounds(mask, mask.queries, 1).most
 
 
 def of_spans(mask: Mask) -> Grains:
@@ -51,9 +63,9 @@ def of_spans(mask: Mask) -> Grains:
     return jnp.where(meets, jnp.where(is_clear, CLEAR, PARTIAL), HIDDEN).astype(jnp.int8)
 
 
-def exact(mask: Mask) -> Int[np.ndarray, "#b #h rows columns"]:
+def exact(mask: Mask, bounds: Grains) -> Int[np.ndarray, "#b #h rows columns"]:
     """For a mask with nothing traced. A sample shows most partial squares to be so."""
-    grains = np.array(bounded(mask))
+    grains = np.array(bounds)
     doubtful = np.argwhere(grains == PARTIAL).astype(np.int32)
     doubtful = doubtful[doubtful[:, 3] < mask.keys // GRAIN]  # the end of the keys needs its mask
     for offsets in SAMPLE, np.arange(GRAIN, dtype=np.int32):
@@ -76,8 +88,7 @@ def _states(mask: Mask, squares: Int[Array, "n 4"], offsets: Int[Array, " m"]) -
             return x if x.shape[1] == 1 else x[:, h][:, None]
 
         def grain(n: Array, x: Array) -> Array:
-            x = jnp.pad(x, ((0, 0), (0, 0), (0, -x.shape[2] % GRAIN), (0, 0)), "edge")
-            return x.reshape(*x.shape[:2], -1, GRAIN, x.shape[3])[:, :, :, offsets][:, :, n]
+            return _in_groups(x, GRAIN)[:, :, :, offsets][:, :, n]
 
         assert mask.formula is not None
         tile = mask.formula.on_tile(*(functools.partial(grain, n) for n in (row, column)))

@@ -6,12 +6,13 @@ needs no shuffle across lanes, and one number a query is a dense row.
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
-from jaxtyping import Array, Bool, Float, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from flashlib.kernels import blocks
 from flashlib.kernels.blocks import Matrix, Ref, Tokens, is_column, pair_arrays
@@ -121,6 +122,8 @@ class Step:
         seen = jax.tree.map(lambda key: key - first_key, mask.seen_keys()) if is_padded else ()
         k = self.tokens(self.refs["k"], "kd").read(keys, *seen)
         v = self.tokens(self.refs["v"], "ke").read(keys, *seen)
+        if tile.masked and "may_be_seen" in self.refs:
+            k, v = _only_seen(self.refs["may_be_seen"][:, keys], k, v)
         products = blocks.with_factor(self.matmul(k, q.read(queries), "kq"), self.table, self.batch)
         formulas = {
             name: self._on_tile(name, formula, keys, queries)
@@ -151,7 +154,7 @@ class Step:
     def _on_tile(self, name: str, formula: Formula, keys: pl.Slice, queries: pl.Slice) -> Formula:
         def part(x: Array, number: int, side: Side) -> Array:
             ref, shape = self.refs[f"{name} {number}"], (keys.size, queries.size)
-            tile = _of_keys(ref[:, keys], queries) if side == "key" else ref[:, queries]
+            tile = _of_keys(ref[:, keys], queries.size) if side == "key" else ref[:, queries]
             return jnp.broadcast_to(tile, shape) != 0 if x.dtype == bool else tile
 
         pairs = zip(formula.terms, formula.program.terms, strict=True)
@@ -188,9 +191,19 @@ def _tile_of(ref: Ref, shape: tuple[int, ...], keys: pl.Slice, queries: pl.Slice
         return ref[:, queries].astype(wide)
     if shape[2] > 1:
         return ref[queries, keys].astype(wide).T
-    return _of_keys(ref[:, keys].astype(wide), queries)
+    return _of_keys(ref[:, keys].astype(wide), queries.size)
 
 
-def _of_keys(row: Shaped[Array, "1 k"], queries: pl.Slice) -> Shaped[Array, "k q"]:
+def _of_keys(row: Shaped[Array, "1 k"], width: int) -> Shaped[Array, "k width"]:
     column = jnp.broadcast_to(row, (LANES, row.shape[1])).T
-    return jnp.tile(column, (1, queries.size // LANES))
+    return jnp.tile(column, (1, width // LANES))
+
+
+def _only_seen(seen: Int[Array, "1 k"], *tokens: Matrix) -> Iterator[Matrix]:
+    """A key that no query sees may hold NaN, which a weight of zero would not hide."""
+    column = functools.cache(functools.partial(_of_keys, seen))
+    for values, axes in tokens:
+        flags = column(values.shape[1]) if axes[0] == "k" else jnp.broadcast_to(seen, values.shape)
+        yield Matrix(
+            jnp.where(flags != 0, values.astype(jnp.float32), 0.0).astype(values.dtype), axes
+        )

@@ -68,12 +68,14 @@ class Mask:
     keys_have_other_ids: bool = dataclasses.field(default=False, metadata={"static": True})
     formula: Formula | None = None
     grains: Grains | None = None
+    may_be_seen: Bool[Array, "#b #h 1 k"] | None = None  # the formula hides the others from all
     known: Known | None = dataclasses.field(default=None, metadata={"static": True})
 
     @property
     def is_fixed(self) -> bool:
         """Whether its spans are known when tracing."""
-        return not jax.tree.leaves(dataclasses.replace(self, array=None, formula=None, grains=None))
+        bounds = self.lowest, self.highest, self.query_lengths, self.key_lengths
+        return all(x is None for x in (*bounds, self.query_segments))
 
     @property
     def has_band(self) -> bool:
@@ -121,10 +123,7 @@ class Mask:
     def without_unseen(self, x: Float[Array, "b g k d"]) -> Float[Array, "b g k d"]:
         """Zeros for keys that the array hides from all queries, or whose id is beyond theirs."""
         if self.array is not None:
-            seen = self.array.any(axis=2)
-            if seen.shape[1] != 1:
-                seen = seen.reshape(seen.shape[0], x.shape[1], -1, seen.shape[2]).any(axis=2)
-            x = jnp.where(seen[..., None], x, 0)
+            x = only_seen(x, self.array.any(axis=2))
         if self.keys_have_other_ids:
             assert self.query_segments is not None and self.key_segments is not None
             least, most = (end(self.query_segments, 2, keepdims=True) for end in (jnp.min, jnp.max))
@@ -169,6 +168,13 @@ class Mask:
             jnp.maximum(span.clear_start, other.clear_start),
             jnp.minimum(span.clear_stop, other.clear_stop),
         )
+
+
+def only_seen(x: Float[Array, "b g k d"], seen: Bool[Array, "#b #h #k"]) -> Float[Array, "b g k d"]:
+    """Zeros for the keys that none of their heads sees."""
+    if seen.shape[1] != 1:
+        seen = seen.reshape(seen.shape[0], x.shape[1], -1, seen.shape[2]).any(axis=2)
+    return jnp.where(seen[..., None], x, 0)
 
 
 def _segment_spans(queries: Int[Array, "b q"], keys: Int[Array, "b k"], block: int) -> Span:

@@ -15,7 +15,7 @@ from flashlib.kernels.dtypes import as_multiplied, sum_dtype
 from flashlib.kernels.formula import Formula, Side
 from flashlib.kernels.lists import order_of
 from flashlib.kernels.scoring import Inputs, Saved, Scoring, Wants, reciprocal
-from flashlib.kernels.visibility import GRAIN, HIDDEN, Bound, Index, Mask
+from flashlib.kernels.visibility import GRAIN, HIDDEN, Bound, Index, Mask, only_seen
 
 BLOCK = 512
 
@@ -91,6 +91,8 @@ def _score(inputs: Inputs, scoring: Scoring, queries: Piece, keys: Piece) -> Sco
     mask = dataclasses.replace(inputs.mask, formula=None, grains=None)
     bias, mask = jax.tree.map(lambda x: keys.of(queries.of(x), 3), (inputs.bias, mask))
     mask = dataclasses.replace(mask, formula=formulas.get("mask_mod"))
+    if mask.may_be_seen is not None:
+        k, v = (only_seen(x, mask.may_be_seen[:, :, 0]) for x in (k, v))
     query, key = queries.positions(2), keys.positions(3)
     visible = mask.visible(query, key) & (query >= queries.own_start) & (key >= keys.own_start)
     products = _matmul("qd kd qk", q, k, inputs, scoring)

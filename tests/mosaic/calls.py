@@ -19,6 +19,7 @@ from tests import test_only_lowered
 from tests.cases import EDGE_CASES, Case, drawn
 from tests.kernels import test_compiling
 from tests.lessons.test_15_on_a_chip import toys
+from tests.mosaic import formulas
 from tests.test_only_lowered import with_gradients
 from tools import answers
 
@@ -164,6 +165,8 @@ def of_the_library() -> Iterator[Call]:
     for make in (test_compiling.mapped_over_chunks, test_compiling.under_shard_map):
         fn, *arrays = make()
         yield Call(f"attention, {make.__name__}", fn, arrays)
+    for name, (fn, arrays) in formulas.CALLS.items():
+        yield Call(f"formula: {name}", fn, arrays)
     yield ring("bfloat16", is_causal=True)
     yield ring("float32", is_causal=False)
     documents = {"segment_ids": np.arange(1024)[None] // 300}

@@ -155,3 +155,18 @@ def test_a_pipeline_may_round_its_last_block_up_to_whole_tiles():
     x = measure.shaped(1001, 128, dtype=jnp.float32)
     reading = traced(pl.kernel(kernel, x, mesh=core_mesh(num_cores=1)), x)
     assert (reading.note, reading.traffic.value) == ("", 2 * 1008 * 128 * 4)
+
+
+def test_a_table_that_comes_a_block_at_a_time_is_followed():
+    def kernel(row, x_hbm, out_ref):
+        pl.loop(0, row[0, 1])(lambda _: pltpu.sync_copy(x_hbm.at[:8], out_ref))
+
+    def copies(counts):
+        table = np.array([[[9, count]] for count in counts], np.int32)
+        rows = pl.BlockSpec((None, 1, 2), lambda i: (2 * i, 0, 0), memory_space=pltpu.SMEM)
+        specs = [rows, pl.BlockSpec(memory_space=pl.ANY)]
+        out = measure.shaped(8, 128, dtype=jnp.float32)
+        call = pl.pallas_call(kernel, out, grid=(2,), in_specs=specs)
+        return traced(lambda x: call(table, x), X).traffic.value // 4096
+
+    assert copies([3, 50, 4]) - copies([0, 0, 0]) == 3 + 4
