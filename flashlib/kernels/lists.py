@@ -5,6 +5,7 @@ clear or partial throughout, and the cells of the others that are not hidden. Nu
 of a mask that is known while tracing. Otherwise the same code runs in the program.
 """
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -36,11 +37,11 @@ def work(grains: Any, plan: Plan) -> Work:
     padding = [(0, -n % size) for n, size in zip(grains.shape[2:], sizes, strict=True)]
     grains = xp.pad(grains, [(0, 0), (0, 0), *padding], constant_values=HIDDEN)
     blocks, chunks = (n // size for n, size in zip(grains.shape[2:], sizes, strict=True))
-    rows = blocks, plan.query_block // plan.cell_queries, plan.cell_queries // GRAIN
-    columns = chunks, -1, plan.key_block // plan.cell_keys, plan.cell_keys // GRAIN
-    grains = grains.reshape(*lead, *rows, *columns)
-    least, most = grains.min(axis=(4, 8)), grains.max(axis=(4, 8))
-    cells = xp.where(least == most, least, PARTIAL).transpose(0, 1, 2, 4, 5, 6, 3)
+    high, wide = plan.cell_queries // GRAIN, plan.cell_keys // GRAIN
+    first, *others = (grains[:, :, i::high, j::wide] for i in range(high) for j in range(wide))
+    cells = functools.reduce(lambda cell, x: xp.where(cell == x, cell, PARTIAL), others, first)
+    rows, columns = plan.query_block // plan.cell_queries, plan.key_block // plan.cell_keys
+    cells = cells.reshape(*lead, blocks, rows, chunks, -1, columns).transpose(0, 1, 2, 4, 5, 6, 3)
     cells = cells.reshape(*cells.shape[:5], -1)
     first = cells[..., :1]
     is_alike = (cells == first).all(axis=-1, keepdims=True) & (cells.shape[-1] > 1)

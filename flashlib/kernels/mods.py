@@ -111,9 +111,8 @@ def _call(name: str, fn: Any, names: str, args: tuple[Array, ...]) -> Array:
     try:
         inspect.signature(fn).bind(*args)
     except TypeError as error:
-        raise TypeError(
-            f"{name} takes {inspect.signature(fn)}; pass a function of ({names})"
-        ) from error
+        takes = ", ".join(inspect.signature(fn).parameters)
+        raise TypeError(f"{name} takes ({takes}); pass a function of ({names})") from error
     try:
         result = fn(*args)
     except BRANCHES as error:
@@ -123,7 +122,7 @@ def _call(name: str, fn: Any, names: str, args: tuple[Array, ...]) -> Array:
             "functions for math's and NumPy's, and jnp.asarray on a list or a NumPy array that "
             "you index"
         ) from error
-    if not (jnp.isscalar(result) or getattr(result, "shape", None) == ()):
+    if not isinstance(result, int | float) and getattr(result, "shape", None) != ():
         what = f"shape {result.shape}" if hasattr(result, "shape") else f"{result!r:.60}"
         raise TypeError(f"{name} returned {what}; return one number, for one query and one key")
     return jnp.asarray(result)

@@ -21,7 +21,7 @@ ELEMENTWISE = (
     *("add", "add_any", "sub", "mul", "div", "rem", "neg", "abs", "sign", "min", "max", "clamp"),
     *("and", "or", "xor", "not", "shift_left", "shift_right_arithmetic", "shift_right_logical"),
     *("exp", "exp2", "log", "log1p", "tanh", "logistic", "sqrt", "rsqrt", "sin", "cos", "pow"),
-    *("integer_pow", "square", "one_minus_square", "floor", "ceil", "round"),
+    *("integer_pow", "square", "one_minus_square", "floor", "ceil", "round", "log2"),
     *("select_n", "convert_element_type", "stop_gradient"),
 )
 LOOKUPS = ("gather", "dynamic_slice")
@@ -53,7 +53,9 @@ class Bound:
     @classmethod
     def of(cls, eqn: Equation) -> "Bound":
         # It may be run under another mesh than it was traced under.
-        params = {k: None if k.endswith("sharding") else v for k, v in eqn.params.items()}
+        params = {
+            k: None if k in ("sharding", "out_sharding") else v for k, v in eqn.params.items()
+        }
         if eqn.primitive.name == "convert_element_type":
             params |= {"new_dtype": wide(params["new_dtype"]), "weak_type": False}
         dtypes = None if is_elementwise(eqn) else tuple(x.aval.dtype for x in eqn.invars)

@@ -50,7 +50,7 @@ def split(
     indices = [
         Outside(b[:, None, None], "neither"),
         Outside(h[None, :, None], "neither"),
-        Outside(queries, "query"),
+        Outside(_replicated(queries), "query"),
         Outside(key[None, None], "key"),
     ]
     splitter = _Splitter(*indices[2:])
@@ -67,7 +67,7 @@ class _Splitter:
         self.count = itertools.count(FIRST_TERM + 1)
 
     def follow(self, jaxpr: Any, inputs: Sequence[Value], has_rules: bool = True) -> list[Value]:
-        consts = (Outside(jnp.asarray(x)[None, None, None], "neither") for x in jaxpr.consts)
+        consts = (Outside(_replicated(x)[None, None, None], "neither") for x in jaxpr.consts)
         values: dict[Any, Value] = dict(zip(jaxpr.jaxpr.constvars, consts, strict=True))
         values |= dict(zip(jaxpr.jaxpr.invars, inputs, strict=True))
 
@@ -84,7 +84,7 @@ class _Splitter:
         name, are_scalars = eqn.primitive.name, not any(x.aval.shape for x in eqn.outvars)
         sides = {x.side for x in inputs if isinstance(x, Outside)} - {"neither"}
         is_inside = len(sides) == 2 or any(isinstance(x, int) for x in inputs)
-        if name in ("pvary", "copy"):  # each operation makes its own inputs vary alike
+        if name in ("pvary", "reshard", "copy"):  # an operation makes its own inputs vary alike
             return inputs
         if name == "jit" and eqn.params["name"] == "remainder" and (ends := self._ends(inputs)):
             jaxpr = jax.make_jaxpr(operations.remainder_of_difference)(*[np.int32(0)] * 3)
@@ -168,6 +168,12 @@ class _Splitter:
         return Formula(
             program, tuple(x.reshape(*x.shape[:3], math.prod(x.shape[3:])) for x in arrays)
         )
+
+
+def _replicated(x: Any) -> Array:
+    """Where a mesh's axes are explicit, a lookup in a sharded array would need to be told more."""
+    sharding = jax.typeof(x := jnp.asarray(x)).sharding
+    return jax.reshard(x, sharding.update(spec=jax.P())) if any(sharding.spec) else x
 
 
 def _are_constants(inputs: Sequence[Value]) -> bool:

@@ -21,6 +21,7 @@ def every_operation(score, b, h, q, k):
     signs = [lax.neg, lax.abs, lax.sign, lax.square, lambda a: a**3, lambda a: lax.clamp(-a, a, a)]
     curves = [lax.exp, lax.exp2, lax.log, lax.log1p, lax.tanh, lax.sqrt, lax.rsqrt]
     curves += [lax.sin, lax.cos, lax.floor, lax.ceil, jnp.round, lax.stop_gradient, jax.nn.softplus]
+    curves += [jnp.log2]
     values = [
         *(fn(n, m) for fn in both + bits + shifts + tests),
         *(fn(x, y) for fn in [*both, *tests, lax.pow]),
