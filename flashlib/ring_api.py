@@ -66,7 +66,7 @@ def ring_attention(
         options = jax.device_put(options, NamedSharding(mesh, PartitionSpec()))
         ids = jax.device_put(ids, NamedSharding(mesh, PartitionSpec(spec[0])))
     # A window holds any causal mask, and shares out the work well enough without dealing.
-    is_dealt = bool(is_causal) and window is None
+    is_dealt = bool(is_causal and batch) and window is None
     out = _on_mesh(q, k, v, options, ids, mesh, spec, is_dealt, halo)
     return out if jnp.ndim(query) == 4 else out[0]
 

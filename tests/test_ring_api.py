@@ -235,3 +235,9 @@ def test_each_chips_memory_falls_as_chips_are_added(using):
 
 def test_a_ring_of_a_million_tokens_lowers():
     assert kernels_on("v6e", training, *[shaped(1, 2**20, 8, 128)] * 4, chips=8) == 2
+
+
+def test_an_empty_causal_batch_gives_an_empty_output():
+    x, mesh = jnp.zeros((0, 16, 2, 8)), jax.sharding.Mesh(jax.devices()[:2], ("chip",))
+    out = flashlib.ring_attention(x, x, x, mesh=mesh, axis_name="chip", is_causal=True)
+    assert out.shape == x.shape

@@ -38,15 +38,22 @@ def vmap_as_batch(fn: Pass) -> Pass:
     return folded
 
 
-def in_parts(fn: Pass, most: int, inputs: Inputs, *others: Any) -> tuple[Array, ...]:
-    """Call `fn` on at most `most` sequences at a time."""
-    args = (inputs, *others)
+def in_parts(fn: Pass, axis: int, most: int, inputs: Inputs, *others: Any) -> tuple[Array, ...]:
+    """Call `fn` on at most `most` sequences at a time, or along axis 1, key heads."""
+    count = inputs.k.shape[axis]
 
     def part(start: int) -> tuple[Array, ...]:
-        return fn(*jax.tree.map(lambda x: x if len(x) == 1 else x[start : start + most], args))
+        def own(x: Array) -> Array:
+            if (size := x.shape[axis]) == 1:
+                return x
+            ends = (min(n, count) * (size // count) for n in (start, start + most))
+            return x[(slice(None),) * axis + (slice(*ends),)]
 
-    parts = map(part, range(0, len(inputs.q), most))
-    return tuple(map(jnp.concatenate, zip(*parts, strict=True)))
+        return fn(*jax.tree.map(own, (inputs, *others)))
+
+    return tuple(
+        jnp.concatenate(x, axis) for x in zip(*map(part, range(0, count, most)), strict=True)
+    )
 
 
 def one_by_one(fn: Pass, inputs: Inputs, *others: Any) -> tuple[Array, ...]:

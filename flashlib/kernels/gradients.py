@@ -27,7 +27,7 @@ SAVED = "flashlib.attention"  # what a policy of jax.checkpoint calls the forwar
 
 def _forward(inputs: Inputs, settings: Settings, wants: Wants) -> tuple[Array, ...]:
     plan = forward_plan(inputs, settings.scoring, settings.limits)
-    plan = for_lists(plan, inputs, settings.limits, is_forward=True)
+    plan = for_lists(plan, inputs, settings, is_forward=True)
     is_decoding = plan and has_few_queries(inputs) and not wants.gradients
     kernel = forward_for_few if is_decoding else functools.partial(forward, wants=wants)
     loops = functools.partial(xla.forward, scoring=settings.scoring, wants=wants)
@@ -38,7 +38,7 @@ def _backward(
     inputs: Inputs, settings: Settings, saved: Saved, is_partial: bool
 ) -> tuple[Array, ...]:
     plan = backward_plan(inputs, settings.scoring, settings.limits)
-    plan = for_lists(plan, inputs, settings.limits, is_forward=False)
+    plan = for_lists(plan, inputs, settings, is_forward=False)
     kernel = functools.partial(backward, is_partial=is_partial)
     loops = functools.partial(xla.backward, scoring=settings.scoring, is_partial=is_partial)
     return run_pass(settings, kernel, plan, loops, inputs, saved)

@@ -8,9 +8,10 @@ from jax.experimental import pallas as pl
 from jaxtyping import Int
 
 from flashlib.kernels import lists
+from flashlib.kernels.back_ends import Settings, say_once
 from flashlib.kernels.blocks import SCALARS
 from flashlib.kernels.lists import CLEAR_BLOCK, CLEAR_CELL, PARTIAL_BLOCK
-from flashlib.kernels.plan import CELL, LARGEST_PLAIN_BLOCK, WORD, Limits, Plan
+from flashlib.kernels.plan import CELL, LARGEST_PLAIN_BLOCK, WORD, Plan
 from flashlib.kernels.scoring import Inputs
 
 Run = tuple[int, int]  # clear cells, and partial ones
@@ -23,13 +24,20 @@ USUAL_CHUNK = 2048  # for a traced mask. Its load hides behind a few cells' work
 STEP_OVERHEAD = 800
 
 
-def for_lists(plan: Plan | None, inputs: Inputs, limits: Limits, is_forward: bool) -> Plan | None:
-    """None if one sequence's steps would not fit in SMEM."""
+def for_lists(
+    plan: Plan | None, inputs: Inputs, settings: Settings, is_forward: bool
+) -> Plan | None:
+    """None if one key head's steps would not fit in SMEM."""
     mask = inputs.mask
-    if plan is None or mask.grains is None:
+    if plan is None or mask.grains is None or settings.back_end.on_a_tpu == "loops":
         return plan
     choices = _with_shorter_chunks(plan) if is_forward else [plan]
-    if not (plans := [x for x in choices if table_bytes(inputs, x) <= limits.smem]):
+    if not (plans := [x for x in choices if table_bytes(inputs, x) <= settings.limits.smem]):
+        say_once(
+            "flashlib.attention takes its slower loops on a TPU, since the steps that "
+            f"mask_mod needs at {mask.queries:,} queries overflow SMEM. Pass them in parts, with "
+            "query_offset. To keep the loops, pass implementation='xla'."
+        )
         return None
     if mask.known is None:
         plan = next((x for x in plans if x.key_chunk >= USUAL_CHUNK), plans[-1])
@@ -46,11 +54,10 @@ def for_lists(plan: Plan | None, inputs: Inputs, limits: Limits, is_forward: boo
 
 
 def table_bytes(inputs: Inputs, plan: Plan) -> int:
-    """Of SMEM, for one sequence, in either pass."""
+    """Of SMEM, for one key head of one sequence, in either pass."""
     mask, group = inputs.mask, inputs.q.shape[1] // inputs.k.shape[1]
-    assert mask.grains is not None
     steps = pl.cdiv(mask.queries, plan.query_block) * pl.cdiv(mask.keys, plan.key_chunk)
-    return WORD * (max(mask.grains.shape[1], group) * (steps + 1) + len(SCALARS) + 1)
+    return WORD * (group * (steps + 1) + len(SCALARS) + 1)
 
 
 def _with_shorter_chunks(plan: Plan) -> Iterator[Plan]:

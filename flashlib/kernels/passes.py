@@ -58,20 +58,23 @@ def _call_kernel(
     inputs: Inputs,
     *others: Saved,
 ) -> tuple[Array, ...]:
-    """On as many sequences at a time as have room for their tables in SMEM."""
+    """On as many sequences and heads at a time as have room for their tables in SMEM."""
     scoring, _, limits = settings
-    call = functools.partial(kernel, scoring=scoring, limits=limits, interpret=interpret)
-    if jax.export.is_symbolic_dim(inputs.q.shape[0]):
-        one_head = dataclasses.replace(plan, heads=1)
-        return one_by_one(functools.partial(call, plan=one_head), inputs, *others)
+    call: Pass = functools.partial(kernel, scoring=scoring, limits=limits, interpret=interpret)
+    mask, is_symbolic = inputs.mask, jax.export.is_symbolic_dim(inputs.q.shape[0])
+    call = functools.partial(call, plan=dataclasses.replace(plan, heads=1) if is_symbolic else plan)
     # A span for each block of queries, and one span's worth for the sequence's own scalars.
-    mask = inputs.mask
     size = (pl.cdiv(mask.queries, plan.query_block) + 1) * NUMBERS_IN_A_SPAN * WORD
     is_shared = mask.is_fixed  # a fixed mask has one table for all
     if mask.grains is not None:
-        size, is_shared = table_bytes(inputs, plan), is_shared and len(mask.grains) == 1
+        size, is_shared = table_bytes(inputs, plan), is_shared and mask.grains.shape[0] == 1
+        if mask.grains.shape[1] > 1:
+            call = functools.partial(in_parts, call, 1, limits.smem // size)
+            size *= inputs.k.shape[1]
+    if is_symbolic:
+        return one_by_one(call, inputs, *others)
     most = len(inputs.q) if is_shared else max(limits.smem // size, 1)
-    return in_parts(functools.partial(call, plan=plan), most, inputs, *others)
+    return in_parts(call, 0, most, inputs, *others)
 
 
 def _refuse(*_: Any) -> tuple[Array, ...]:

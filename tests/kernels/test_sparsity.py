@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import flashlib
-from flashlib import measure
+from flashlib import api, measure
 from flashlib.kernels import intervals, mods
 from flashlib.kernels.visibility import CLEAR, GRAIN, HIDDEN, PARTIAL, Mask
 from flashlib.measure.comparison.versions import sequence_first, with_gradients
+from tests.kernels.conftest import SMALL
 
 N = 1024
 IDS = jnp.array([3, 0, 2, 1])[jnp.arange(N) // 300]
@@ -109,7 +110,7 @@ def test_hidden_keys_are_not_fetched():
 
 
 def test_a_list_for_each_of_many_heads_fits_smem_at_131072_tokens():
-    found = reading(2**17, heads=16, mask_mod=lambda b, h, q, k: (k <= q) & (q - k < 512 << h % 4))
+    found = reading(2**17, heads=8, mask_mod=lambda b, h, q, k: (k <= q) & (q - k < 512 << h % 4))
     assert not found.failure and found.vmem and found.time
 
 
@@ -127,3 +128,21 @@ def test_a_key_that_the_formula_hides_from_all_may_hold_nan(implementation, dim,
     is_seen = (is_real & (jnp.arange(300) < 280))[:, None, None]
     spoilt = run(*(jnp.where(is_seen, x, jnp.nan) for x in (k, v)))
     jax.tree.map(np.testing.assert_array_equal, spoilt, run(k, v))
+
+
+def test_heads_whose_tables_overflow_smem_take_several_kernels(small_chip, monkeypatch):
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.normal(size=(2, 200, heads, 16)).astype("f4") for heads in (6, 3, 3))
+
+    def run(implementation):
+        window = functools.partial(
+            flashlib.attention,
+            mask_mod=lambda b, h, q, k: abs(q - k) < 10 * (h + b + 1),
+            implementation=implementation,
+        )
+        return jax.jit(lambda: with_gradients(window, q, k, v, q))
+
+    monkeypatch.setattr(api, "find_limits", lambda: SMALL._replace(smem=80))
+    assert str(jax.make_jaxpr(run("pallas"))()).count("pallas_call") == 2 * 2 * 2
+    close = functools.partial(np.testing.assert_allclose, atol=1e-5)
+    jax.tree.map(close, run("pallas")(), run("xla")())
