@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import flashlib
+from flashlib.measure import pallas_calls
 from tests.cases import Case
 from tests.formulas import kept_weights
 
@@ -78,11 +79,11 @@ def test_broadcast_dropout_has_one_pattern():
 )
 def test_both_passes_drop_the_same_on_any_back_end_and_tiling(queries, implementation, request):
     """With dO = I, dV is the weights transposed. Here two heads share V, so one has 2 I."""
-    expected = kept(shape=(2, 2, queries, 600))
+    expected = kept(shape=(2, 2, queries, 380))
     request.getfixturevalue("small_chip")
-    q, k = np.zeros((2, queries, 2, 8), "float32"), np.zeros((2, 600, 1, 8), "float32")
-    v = np.tile(np.eye(600, dtype="float32")[:, None], (2, 1, 1, 1))
-    d_out = np.tile(np.eye(queries, 600)[:, None] * [[1], [2]], (2, 1, 1, 1)).astype("float32")
+    q, k = np.zeros((2, queries, 2, 8), "float32"), np.zeros((2, 380, 1, 8), "float32")
+    v = np.tile(np.eye(380, dtype="float32")[:, None], (2, 1, 1, 1))
+    d_out = np.tile(np.eye(queries, 380)[:, None] * [[1], [2]], (2, 1, 1, 1)).astype("float32")
     options = {"dropout_rate": 0.5, "dropout_key": jax.random.key(0)}
 
     @jax.jit
@@ -91,11 +92,13 @@ def test_both_passes_drop_the_same_on_any_back_end_and_tiling(queries, implement
         out, pullback = jax.vjp(functools.partial(attend, q, k), v)
         return attend(q, k, v), out, *pullback(d_out)
 
+    kernels = list(pallas_calls(step.trace(v).jaxpr.jaxpr))  # a wider V would take the loops
+    assert len(kernels) == (3 if implementation == "pallas" else 0)
     *outputs, dv = map(np.asarray, step(v))
     for out in outputs:
-        np.testing.assert_allclose(300 * out.swapaxes(1, 2), expected, atol=1e-4)
+        np.testing.assert_allclose(190 * out.swapaxes(1, 2), expected, atol=1e-4)
     both_heads = expected[:, 0] + 2 * expected[:, 1]
-    np.testing.assert_allclose(300 * dv[:, :, 0, :queries].mT, both_heads, atol=1e-4)
+    np.testing.assert_allclose(190 * dv[:, :, 0, :queries].mT, both_heads, atol=1e-4)
 
 
 def test_a_rate_of_zero_needs_no_key_and_changes_nothing():

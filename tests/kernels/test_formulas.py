@@ -48,20 +48,23 @@ class HardFormulas(Formulas, Hard):
     dtype: str = "bfloat16"
 
 
+def curved(t, s, b, h, q, k):
+    return t["slope"][h] * (s + jnp.sin(s) / 2)
+
+
+# Several heads, since one head's table has a lone sum for a gradient, which may come out near 0.
+FOUR_HEADS = HardFormulas(320, 320, group=4, dim=64, options=CAUSAL)
 HARD = {
-    "additive, with sinks": {"score_mod": SCORES["ALiBi"], "learnt": ("sinks",), "options": CAUSAL},
-    "curved": {
-        "score_mod": lambda t, s, b, *_: t["heat"][b] * (s + jnp.sin(s) / 2),
-        "options": CAUSAL,
-    },
-    "a mask, with the mean key in int8": {"mask_mod": MASKS["causal"], "dim": 128},
+    "additive": dataclasses.replace(FOUR_HEADS, score_mod=SCORES["ALiBi"], learnt=("sinks",)),
+    "curved": dataclasses.replace(FOUR_HEADS, score_mod=curved),
+    "a mask, with a mean key in int8": HardFormulas(512, 512, dim=128, mask_mod=MASKS["causal"]),
 }
 
 
 @pytest.mark.parametrize("name", HARD)
 def test_bf16_gradients_where_the_keys_have_much_in_common(name, monkeypatch):
     monkeypatch.setattr(api, "find_limits", lambda: SMALL._replace(has_quick_int8=True))
-    case = HardFormulas(384, 384, **{"dim": 64} | HARD[name])
+    case = HARD[name]
     steps = {back_end: jax.jit(case.program(back_end)[0]) for back_end in ("xla", "pallas")}
     for kind in KINDS:
         case = dataclasses.replace(case, kind=kind)
@@ -70,5 +73,4 @@ def test_bf16_gradients_where_the_keys_have_much_in_common(name, monkeypatch):
             found = step(*case.program(back_end)[1])
             for what, wanted in expected.items():
                 error = np.abs(reference.as_float64(found[what])[0] - wanted).max()
-                allowed = ALLOWED if wanted.size > 1 else 0.05  # a lone sum may come out small
-                assert error < allowed * np.abs(wanted).max(), (kind, back_end, what)
+                assert error < ALLOWED * np.abs(wanted).max(), (kind, back_end, what)
