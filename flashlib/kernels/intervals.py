@@ -38,13 +38,14 @@ def _as_range(x: Range | Constant) -> Range:
 def step(op: Op, *given: Range | Constant) -> list[Range]:
     inputs = list(map(_as_range, given))
     is_point = _all([x.least == x.most for x in inputs if x.least is not x.most], op)
-    if (ruled := _by_rule(op, inputs)) is None:  # such as a lookup, which single numbers decide
-        return [_unless(is_point, Range(x, x)) for x in op.function(*(x.least for x in inputs))]
+    exact = [Range(x, x) for x in op.function(*(x.least for x in inputs))]  # of single numbers
+    if (ruled := _by_rule(op, inputs)) is None:  # such as a lookup
+        return [_unless(is_point, x) for x in exact]
     result, holds = ruled
     floats = [x for x in (*inputs, result) if jnp.issubdtype(x.least.dtype, jnp.floating)]
     for end in itertools.chain(*floats):
         holds &= jnp.isfinite(end)
-    return [_unless(holds | is_point, result)]
+    return [Range(*(jnp.where(is_point, exact[0].least, x) for x in _unless(holds, result)))]
 
 
 def _all(flags: Sequence[Any], op: Op) -> Any:

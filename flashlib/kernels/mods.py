@@ -38,7 +38,13 @@ class Pairs(NamedTuple):
     def trace(self, fn: Callable[..., Any]) -> ClosedJaxpr:
         """`fn` takes a score and the four indices."""
         index = jax.ShapeDtypeStruct((), jnp.int32)
-        return jax.make_jaxpr(fn)(jax.ShapeDtypeStruct((), self.dtype), *[index] * 4)
+        jaxpr = jax.make_jaxpr(fn)(jax.ShapeDtypeStruct((), self.dtype), *[index] * 4)
+        if jaxpr.effects:
+            raise TypeError(
+                "a score_mod or a mask_mod prints, calls back or uses a ref, which a tile cannot; "
+                "drop that, and to see its values, call it yourself on some indices"
+            )
+        return jaxpr
 
     def split(self, jaxpr: ClosedJaxpr) -> Formula:
         batch, heads, _, keys = self.shape
@@ -99,7 +105,7 @@ def _is_static(jaxpr: ClosedJaxpr, pairs: Pairs) -> bool:
     is_traced = any(isinstance(x, jax.core.Tracer) for x in (*jaxpr.consts, pairs.offset))
     is_under_jit = isinstance(jnp.zeros(()) + 0, jax.core.Tracer)
     is_symbolic = any(map(jax.export.is_symbolic_dim, pairs.shape))
-    return is_under_jit and not (is_traced or is_symbolic or jaxpr.effects)
+    return is_under_jit and not (is_traced or is_symbolic)
 
 
 def _call(name: str, fn: Any, names: str, args: tuple[Array, ...]) -> Array:

@@ -1,13 +1,13 @@
 """The operations of a formula's program: how each is run, and which of them a kernel can run."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Primitive
+from jax.extend.core import Primitive
 from jaxtyping import Array
 
 from flashlib.kernels.formula import Constant, spread
@@ -29,8 +29,8 @@ KERNEL_DTYPES = (np.dtype(bool), np.dtype(np.int32), np.dtype(np.float32))
 
 
 def wide(dtype: Any) -> Any:
-    """Like the softmax, a formula works in float32 at least."""
-    is_narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+    """Like the softmax, a formula works 16-bit floats in float32."""
+    is_narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize == 2
     return np.dtype(np.float32) if is_narrow else dtype
 
 
@@ -89,22 +89,28 @@ def sloped(y: Array, x: Array, slope: Array) -> list[Array]:
     return [_sloped(y, x, jax.lax.stop_gradient(slope))]
 
 
-def leaner(call: Equation, inputs: Sequence[Any]) -> ClosedJaxpr | None:
-    """For % and // by a positive int. JAX's own take several operations to allow for any sign."""
-    name, divisor = call.params["name"], inputs[-1]
-    if name not in ("remainder", "floor_divide") or not isinstance(divisor, Constant):
+def integer_division(call: Equation) -> str | None:
+    """The name of JAX's own % or // of two int32s, if this call of a jitted function is one."""
+    name, avals = call.params["name"], [x.aval for x in call.invars]
+    are_ints = [(x.shape, x.dtype) for x in avals] == [((), np.int32)] * 2
+    if name not in ("remainder", "floor_divide") or not are_ints:
         return None
-    if any(x.aval.dtype != jnp.int32 for x in call.invars) or (n := divisor.number) < 1:
-        return None
+    own = jax.make_jaxpr(getattr(jnp, name))(*avals).eqns[-1].params.get("jaxpr")
+    return name if str(own) == str(call.params["jaxpr"]) else None
 
-    def divide(x: Array, _: Array) -> Array:
-        if n.bit_count() == 1:
-            return x & (n - 1) if name == "remainder" else x >> (n.bit_length() - 1)
+
+def leaner(name: str, divisor: Any) -> Callable[[Array], Array] | None:
+    """For % and // by a positive int. JAX's own take several operations to allow for any sign."""
+    if not isinstance(divisor, Constant) or (n := divisor.number) < 1:
+        return None
+    if n.bit_count() == 1:
+        return lambda x: x & (n - 1) if name == "remainder" else x >> (n.bit_length() - 1)
+
+    def remainder(x: Array) -> Array:
         rest = jax.lax.rem(x, np.int32(n))
         return jnp.where(rest < 0, rest + n, rest)
 
-    is_leaner = name == "remainder" or n.bit_count() == 1
-    return jax.make_jaxpr(divide)(*(x.aval for x in call.invars)) if is_leaner else None
+    return remainder if name == "remainder" else None
 
 
 def remainder_of_difference(a: Array, b: Array, divisor: Array) -> Array:

@@ -86,13 +86,10 @@ class _Splitter:
         is_inside = len(sides) == 2 or any(isinstance(x, int) for x in inputs)
         if name in ("pvary", "reshard", "copy"):  # an operation makes its own inputs vary alike
             return inputs
-        if name == "jit" and eqn.params["name"] == "remainder" and (ends := self._ends(inputs)):
-            jaxpr = jax.make_jaxpr(operations.remainder_of_difference)(*[np.int32(0)] * 3)
-            return self.follow(jaxpr, [*ends, inputs[1]])
         if name == "jit":
-            leaner = operations.leaner(eqn, inputs) if is_inside else None
-            return self.follow(leaner or eqn.params["jaxpr"], inputs, has_rules)
-        if name in CUSTOM_CALLS and not has_rules:
+            division = self._division(eqn, *inputs) if is_inside else None
+            return division or self.follow(eqn.params["jaxpr"], inputs, has_rules)
+        if name in CUSTOM_CALLS and not (has_rules and _has_floats(eqn)):
             return self.follow(eqn.params["call_jaxpr"], inputs, has_rules)
         if name in CUSTOM_CALLS and is_inside and _is_of_numbers(eqn):
             return [self._with_its_own_derivative(eqn, inputs)]
@@ -108,17 +105,20 @@ class _Splitter:
         side: Any = next(iter(sides), "neither")
         return [Outside(x if inputs else x[None, None, None], side) for x in results]
 
-    def _ends(self, inputs: list[Any]) -> list[Outside]:
-        """The two positions, if it is their difference that is divided: it cannot wrap round."""
+    def _division(self, call: Equation, *inputs: Any) -> list[Value] | None:
+        """A cheaper way, if there is one. A difference of two positions cannot wrap round."""
+        if (name := operations.integer_division(call)) is None:
+            return None
         x, divisor = inputs
-        op = next((op for op in self.ops if op.outputs == (x,) and op.name == "sub"), None)
-        ends = [self.positions.get(n) for n in op.inputs] if op else [None]
-        is_int = not isinstance(divisor, int) and divisor.array.dtype == np.int32
-        if not (is_int and all(ends)):
-            return []
-        is_constant = isinstance(divisor, Constant)
-        is_dear = divisor.number.bit_count() > 1 if is_constant else divisor.side == "neither"
-        return list(filter(None, ends)) if is_dear else []
+        made = (op.inputs for op in self.ops if op.outputs == (x,) and op.name == "sub")
+        ends = [self.positions[n] for n in next(made, ()) if n in self.positions]
+        is_shared = isinstance(divisor, Outside) and divisor.side == "neither"
+        is_dear = divisor.number.bit_count() > 1 if isinstance(divisor, Constant) else is_shared
+        fn: Any = operations.leaner(name, divisor)
+        given = [x]
+        if name == "remainder" and len(ends) == 2 and is_dear:
+            fn, given = operations.remainder_of_difference, [*ends, divisor]
+        return fn and self.follow(jax.make_jaxpr(fn)(*[np.int32(0)] * len(given)), given)
 
     def _inside(self, eqn: Equation, inputs: list[Any]) -> list[int]:
         dtypes = [x.aval.dtype for x in eqn.invars]
@@ -180,11 +180,15 @@ def _are_constants(inputs: Sequence[Value]) -> bool:
     return all(isinstance(x, Constant) for x in inputs)
 
 
+def _has_floats(eqn: Equation) -> bool:
+    """Both in and out. Otherwise it has no derivative."""
+    ends = eqn.invars, eqn.outvars
+    return all(any(jnp.issubdtype(x.aval.dtype, jnp.floating) for x in end) for end in ends)
+
+
 def _is_of_numbers(eqn: Equation) -> bool:
-    """Whether it takes single numbers, and gives one float."""
-    first, *others = (x.aval for x in eqn.outvars)
-    has_arrays = any(x.aval.shape for x in (*eqn.invars, *eqn.outvars))
-    return jnp.issubdtype(first.dtype, jnp.floating) and not (others or has_arrays)
+    """Whether it takes single numbers, and gives one."""
+    return len(eqn.outvars) == 1 and not any(x.aval.shape for x in (*eqn.invars, *eqn.outvars))
 
 
 def _fits_int32(eqn: Equation, dtype: Any) -> bool:

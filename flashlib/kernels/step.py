@@ -194,7 +194,7 @@ def _tile_of(ref: Ref, shape: tuple[int, ...], keys: pl.Slice, queries: pl.Slice
     return _of_keys(ref[:, keys].astype(wide), queries.size)
 
 
-def _of_keys(row: Shaped[Array, "1 k"], width: int) -> Shaped[Array, "k width"]:
+def _of_keys(row: Shaped[Array, "1 k"], width: Any) -> Shaped[Array, "k width"]:
     column = jnp.broadcast_to(row, (LANES, row.shape[1])).T
     return jnp.tile(column, (1, width // LANES))
 

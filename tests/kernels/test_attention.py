@@ -136,6 +136,8 @@ def test_shapes_dtypes_and_options(name):
 def test_these_cases_do_pair_every_two_options():
     given = [{*c.options, "bias" if c.bias_shape else None} for c in PAIRWISE.values()]
     others = {"query", "key", "value", "return_residual", "implementation"}
+    # test_formulas.py draws these together with the rest.
+    others |= {"score_mod", "mask_mod", "sinks", "dropout_rate", "dropout_key", "broadcast_dropout"}
     options = inspect.signature(flashlib.attention).parameters.keys() - others
     for a, b in itertools.combinations(options, 2):
         assert len({(a in names, b in names) for names in given}) == 4, (a, b)

@@ -54,6 +54,7 @@ FUNCTIONS = {
     "integers": lambda q, k: (
         *(q + k, q - k, q * k, -(q - k), abs(q - k), (q - k) ** 2, (q + k) ** 3, jnp.sign(q - k)),
         *(q // k, q % k, (q + k) % 7, (q + k) % 8, (q + k) // 4, (q + k) & 5, q ^ k, q >> (k & 3)),
+        *(q & k, (q + k) & ~63, q | k, ~q, q << 3, q % -5, jnp.minimum(q, k), jnp.fmod(q, k)),
         *(jnp.where(q < k, q, -k), jnp.clip(q, k, 9), q == k, q != k, (q - k).astype(bool)),
     ),
     "floats": lambda q, k: (
