@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from flashlib.kernels.arguments import FAR, as_array, integers
+from flashlib.kernels.mods import stop_of
 
 __all__ = [
     "alibi",
@@ -67,7 +68,7 @@ def prefix_lm(prefix: int | Int[ArrayLike, " batch"]) -> MaskMod:
         raise ValueError(f"prefix is {prefix}; pass lengths of 0 or more")
 
     def mask_mod(b: Index, h: Index, q_idx: Index, kv_idx: Index) -> Seen:
-        length = lengths[b] if lengths.ndim else lengths
+        length = _at("prefix", lengths, b) if lengths.ndim else lengths
         return kv_idx < jnp.maximum(q_idx + 1, length.astype(jnp.int32))
 
     return mask_mod
@@ -76,7 +77,7 @@ def prefix_lm(prefix: int | Int[ArrayLike, " batch"]) -> MaskMod:
 def documents(ids: Int[ArrayLike, "*batch seq"]) -> MaskMod:
     """A query sees the keys that have its id, before or after it. Give every token an id."""
     table = _array("ids", ids, "integral", "seq,", "batch, seq")
-    return lambda b, h, q_idx, kv_idx: _of_token(table, b, q_idx) == _of_token(table, b, kv_idx)
+    return lambda b, h, q_idx, kv_idx: _at("ids", table, b, q_idx) == _at("ids", table, b, kv_idx)
 
 
 def global_window(radius: int, is_global: Bool[ArrayLike, "*batch seq"]) -> MaskMod:
@@ -85,9 +86,9 @@ def global_window(radius: int, is_global: Bool[ArrayLike, "*batch seq"]) -> Mask
     table = _array("is_global", is_global, "bool", "seq,", "batch, seq")
 
     def mask_mod(b: Index, h: Index, q_idx: Index, kv_idx: Index) -> Seen:
-        reach = jnp.where(_of_token(table, b, q_idx), FAR, radius)
+        reach = jnp.where(_at("is_global", table, b, q_idx), FAR, radius)
         near = (kv_idx >= q_idx - reach) & (kv_idx <= q_idx + reach)
-        return near | _of_token(table, b, kv_idx)
+        return near | _at("is_global", table, b, kv_idx)
 
     return mask_mod
 
@@ -138,8 +139,7 @@ def alibi(slopes: int | Float[ArrayLike, " heads"]) -> ScoreMod:
     table = _array("slopes", given, "real floating", "heads,")
 
     def score_mod(score: Score, b: Index, h: Index, q_idx: Index, kv_idx: Index) -> Score:
-        # Plain indexing would silently give the last slope to a head that has none.
-        slope = table.at[h].get(mode="fill", fill_value=np.nan).astype(score.dtype)
+        slope = _at("slopes", table, h).astype(score.dtype)
         return score - slope * jnp.abs(q_idx.astype(score.dtype) - kv_idx.astype(score.dtype))
 
     return score_mod
@@ -177,8 +177,14 @@ def _joined(join: Callable[[Seen, Seen], Seen], masks: tuple[MaskMod, ...]) -> M
     )
 
 
-def _of_token(table: Array, b: Index, idx: Index) -> Array:
-    return table[b, idx] if table.ndim == 2 else table[idx]
+def _at(name: str, table: Array, *indices: Index) -> Array:
+    """By as many of the last indices as it has axes. Past its end, JAX would repeat an entry."""
+    indices = indices[-table.ndim :]
+    axes = zip(indices, table.shape, strict=True)
+    needed = tuple(n if n == 1 else max(stop_of(x), n) for x, n in axes)  # a lone entry is shared
+    if needed != table.shape:
+        raise ValueError(f"{name} has shape {table.shape}, too short for this call; pass {needed}")
+    return table[indices]
 
 
 def _count(name: str, x: Any, least: int = 1) -> int:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import flashlib
 from flashlib import variants
 
 BATCH, HEADS, N = 2, 3, 24
@@ -157,11 +158,6 @@ def test_alibi_takes_a_head_count_or_slopes_that_are_learnt():
     np.testing.assert_allclose(gradient, -BATCH * DISTANCES.sum())
 
 
-def test_a_head_with_no_slope_gets_nan_and_not_anothers():
-    missing = np.isnan(scores_after(variants.alibi(HEADS - 1))).all(axis=(0, 2, 3))
-    assert missing.tolist() == [False, False, True]
-
-
 def test_a_soft_cap_bends_scores_and_can_be_learnt():
     def capped(cap):
         return scores_after(variants.soft_cap(cap), 40.0)[0, 0, 0, 0]
@@ -206,3 +202,18 @@ def test_bad_sizes_are_refused(recipe, arguments, message):
 
 def test_the_module_needs_no_import_of_its_own():
     subprocess.run([sys.executable, "-c", "import flashlib; flashlib.variants.causal"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("option", "make", "shape", "said"),
+    [
+        ("mask_mod", variants.documents, (7,), r"ids has shape \(7,\).*pass \(8,\)"),
+        ("mask_mod", variants.documents, (2, 8), r"pass \(3, 8\)"),
+        ("mask_mod", variants.prefix_lm, (2,), r"prefix .*pass \(3,\)"),
+        ("score_mod", lambda x: variants.alibi(x / 2), (3,), r"slopes .*pass \(4,\)"),
+    ],
+)
+def test_an_array_that_is_too_short_for_the_call_is_refused(option, make, shape, said):
+    x = np.zeros((3, 8, 4, 2), "float32")
+    with pytest.raises(ValueError, match=said):
+        flashlib.attention(x, x, x, **{option: make(np.ones(shape, "int32"))})

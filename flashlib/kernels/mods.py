@@ -1,5 +1,6 @@
 """Checks a `score_mod`, a `mask_mod` and dropout, and makes a Formula of each."""
 
+import contextvars
 import dataclasses
 import inspect
 from collections.abc import Callable
@@ -24,6 +25,14 @@ BRANCHES = (
 )
 
 
+_STOPS = contextvars.ContextVar[tuple[tuple[Array, Any], ...]]("stops", default=())
+
+
+def stop_of(index: Array) -> int:
+    """The length that an array needs for an index that a formula was given; 0 if not known."""
+    return next((n for x, n in _STOPS.get() if x is index and isinstance(n, int)), 0)
+
+
 class Pairs(NamedTuple):
     """All the queries and keys of a call."""
 
@@ -38,7 +47,17 @@ class Pairs(NamedTuple):
     def trace(self, fn: Callable[..., Any]) -> ClosedJaxpr:
         """`fn` takes a score and the four indices."""
         index = jax.ShapeDtypeStruct((), jnp.int32)
-        jaxpr = jax.make_jaxpr(fn)(jax.ShapeDtypeStruct((), self.dtype), *[index] * 4)
+
+        def noting_ranges(score: Array, *indices: Array) -> Any:
+            batch, heads, queries, keys = self.shape
+            stop = queries + self.offset if isinstance(self.offset, int) else None
+            token = _STOPS.set(tuple(zip(indices, (batch, heads, stop, keys), strict=True)))
+            try:
+                return fn(score, *indices)
+            finally:
+                _STOPS.reset(token)
+
+        jaxpr = jax.make_jaxpr(noting_ranges)(jax.ShapeDtypeStruct((), self.dtype), *[index] * 4)
         if jaxpr.effects:
             raise TypeError(
                 "a score_mod or a mask_mod prints, calls back or uses a ref, which a tile cannot; "

@@ -145,7 +145,19 @@ class _Splitter:
         floats = [n for n, x in enumerate(eqn.invars) if jnp.issubdtype(x.aval.dtype, jnp.floating)]
 
         def value_and_slopes(*args: Array) -> Any:
-            y, slopes = jax.value_and_grad(lambda *x: Bound.of(eqn)(*x)[0], floats)(*args)
+            def of_floats(*xs: Array) -> Array:
+                given = dict(enumerate(args)) | dict(zip(floats, xs, strict=True))
+                return Bound.of(eqn)(*given.values())[0]
+
+            y, pull_back = jax.vjp(of_floats, *(args[n] for n in floats))
+            slopes = pull_back(jnp.ones_like(y))
+            try:  # only a linear rule has a slope
+                jax.linear_transpose(pull_back, y)(slopes)
+            except (NotImplementedError, AssertionError, ValueError) as error:
+                raise TypeError(
+                    "a formula calls a custom_vjp whose rule is not linear in its cotangent, such "
+                    "as one that clips it; apply that function outside attention"
+                ) from error
             return jax.lax.stop_gradient(y), slopes
 
         jaxpr = jax.make_jaxpr(value_and_slopes)(*(x.aval for x in eqn.invars))

@@ -136,7 +136,7 @@ def test_shapes_dtypes_and_options(name):
 def test_these_cases_do_pair_every_two_options():
     given = [{*c.options, "bias" if c.bias_shape else None} for c in PAIRWISE.values()]
     others = {"query", "key", "value", "return_residual", "implementation"}
-    # test_formulas.py draws these together with the rest.
+    # test_formulas.py draws these with the rest, and has a call with every option.
     others |= {"score_mod", "mask_mod", "sinks", "dropout_rate", "dropout_key", "broadcast_dropout"}
     options = inspect.signature(flashlib.attention).parameters.keys() - others
     for a, b in itertools.combinations(options, 2):

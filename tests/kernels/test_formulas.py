@@ -4,6 +4,7 @@ FLASHLIB_SEEDS=100:300 draws those seeds in place of the usual few.
 """
 
 import dataclasses
+import inspect
 import os
 
 import jax
@@ -74,3 +75,24 @@ def test_bf16_gradients_where_the_keys_have_much_in_common(name, monkeypatch):
             for what, wanted in expected.items():
                 error = np.abs(reference.as_float64(found[what])[0] - wanted).max()
                 assert error < ALLOWED * np.abs(wanted).max(), (kind, back_end, what)
+
+
+def test_every_option_at_once():
+    ids, lengths = np.arange(260)[None] // 200, np.array([250])
+    options = {
+        "mask": np.arange(260) != 7,
+        "scale": 0.2,
+        "is_causal": True,
+        "query_seq_lengths": lengths,
+        "key_value_seq_lengths": lengths - 9,
+        "local_window_size": (150, 9),
+        "segment_ids": ids,
+        "query_offset": 3,
+        "logit_softcap": 4.0,
+    }
+    dropout = {"dropout_rate": 0.2, "dropout_key": jax.random.key(0), "broadcast_dropout": True}
+    mods = {"score_mod": SCORES["a learnt cap"], "mask_mod": MASKS["dilated"]}
+    others = {"query", "key", "value", "bias", "sinks", "return_residual", "implementation"}
+    assert {*options, *dropout, *mods, *others} == set(inspect.signature(api.attention).parameters)
+    given = {"bias_shape": (260, 260), "learnt": ("sinks",), "dropout": dropout, **mods}
+    Formulas(260, 260, group=2, options=options, **given).check("xla", "pallas", gradients=[True])

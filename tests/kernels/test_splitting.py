@@ -62,3 +62,15 @@ def test_its_value_and_its_slope(name):
 def test_a_print_is_refused():
     with pytest.raises(TypeError, match=r"prints.*call it yourself"):
         mods.score_formula(lambda s, *_: jax.debug.print("{}", s) or s, PAIRS)
+
+
+def test_a_rule_for_the_way_back_must_be_linear():
+    def score_mod(rule):
+        same = jax.custom_vjp(lambda x: x)
+        same.defvjp(lambda x: (x, x), lambda x, g: (rule(x, g),))
+        return mods.score_formula(lambda s, *_: same(s), PAIRS)
+
+    linear, one = score_mod(lambda x, g: jnp.where(x > 0, g * x, 0) / 2), jnp.ones(())
+    assert linear.slope(jnp.int32(0), one, one) == 0.5
+    with pytest.raises(TypeError, match=r"not linear.*outside attention"):
+        score_mod(lambda x, g: jnp.clip(g, -0.5, 0.5))

@@ -58,7 +58,9 @@ def _describe(value: Any, seen: dict[int, Any]) -> Any:
     def each(items: Any) -> list[Any]:
         return [_describe(item, seen) for item in items]
 
-    if value is None or isinstance(value, bool | int | float | str | slice | np.dtype | np.generic):
+    if value is None or isinstance(
+        value, bool | int | float | str | range | slice | np.dtype | np.generic
+    ):
         return repr(value)
     if isinstance(value, tuple | list):
         return each([type(value), *value])  # a named tuple's class gives its fields their meaning
@@ -169,6 +171,8 @@ def _describe_library(value: Any, seen: dict[int, Any]) -> Any:
     kind, closure = value.__code__.co_name, _closure(value)
     if kind == "reraise_with_filtered_traceback":
         return _describe(closure["fun"], seen)
+    if value.__code__.co_qualname.startswith("contextmanager."):
+        return [kind, _describe(closure["func"], seen)]
     if kind in _TRANSFORMS and (
         parts := {k: closure[k] for k in sorted(_TRANSFORM_PARTS & set(closure))}
     ):
