@@ -56,8 +56,8 @@ def choose(implementation: Any, inputs: Inputs, scoring: Scoring, return_residua
             say_once(
                 f"flashlib.attention takes its slower loops on a TPU, since {name} "
                 f"{formula.program.obstacle}, which a kernel cannot do. Look things up by one "
-                "index at a time, and then combine single numbers. To keep the loops, pass "
-                "implementation='xla'."
+                "index at a time, and combine single numbers by arithmetic and jnp.where. To keep "
+                "the loops, pass implementation='xla'."
             )
             back_end = back_end._replace(on_a_tpu="loops")
     if back_end.cudnn == "never" or inputs.is_empty:

@@ -83,7 +83,7 @@ def forward(
         inputs = inputs._replace(q=q, k=k, v=v)
     (batch, heads, length, _), dim_v = inputs.q.shape, inputs.v.shape[3]
     work = work_of(inputs.mask, plan)
-    route = SpanRoute(inputs.mask, plan) if work is None else ListRoute(inputs.mask, plan, work)
+    route = SpanRoute(inputs.mask, plan) if work is None else ListRoute(plan, work)
 
     def kernel(table: dict[str, Ref], refs: dict[str, Ref], results: Any, states: Any) -> None:
         turn = route.turn(table)

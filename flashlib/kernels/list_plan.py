@@ -48,7 +48,9 @@ def for_lists(
         longer = dataclasses.replace(plan, key_block=2 * plan.key_block)
         scores = _scores(grains, longer).sum(axis=(0, 1, 2, 3))
         plan = longer if scores[CLEAR_BLOCK] > MOSTLY * scores.sum() else plan
-    counts = np.asarray(lists.counts(lists.work(grains, plan))).reshape(-1, len(lists.KINDS))
+    work = lists.work(grains, plan)
+    plan = dataclasses.replace(plan, steps=int(lists.forward_steps(work)[:, :, 0].max()))
+    counts = np.asarray(lists.counts(work)).reshape(-1, len(lists.KINDS))
     whole_blocks = tuple(kind for kind in (CLEAR_BLOCK, PARTIAL_BLOCK) if counts[:, kind].any())
     return dataclasses.replace(plan, whole_blocks=whole_blocks, runs=_runs(counts[:, CLEAR_CELL:]))
 

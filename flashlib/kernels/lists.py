@@ -52,15 +52,20 @@ def work(grains: Any, plan: Plan) -> Work:
     return kinds.reshape(*lead, blocks, chunks, -1).astype(np.int32)
 
 
-def order_of(x: Any) -> Any:
-    """A stable argsort of small numbers. In a program it counts, which fuses, and does not sort."""
-    if isinstance(x, np.ndarray):
-        return np.argsort(x, stable=True).astype(np.int32)
-    places = lax.broadcasted_iota(np.int32, x.shape, x.ndim - 1)
-    keys = x.astype(np.int32) * x.shape[-1] + places
-    ranks = (keys[..., None] < keys[..., None, :]).sum(axis=-2, dtype=np.int32)
-    is_there = ranks[..., None] == places[..., None, :]
-    return jnp.where(is_there, places[..., None], 0).sum(axis=-2, dtype=np.int32)
+def places_of(flags: Any) -> Any:
+    """Where they are true, in order along the last axis. The entries after those mean nothing.
+
+    A TPU is slow to sort or scatter. So each true one moves left past the false ones before it, by
+    one bit of their number at a time, and no two ever meet.
+    """
+    if isinstance(flags, np.ndarray):
+        return np.argsort(~flags, stable=True).astype(np.int32)
+    *lead, length = flags.shape
+    gaps = jnp.where(flags, (~flags).cumsum(axis=-1, dtype=np.int32), 0)
+    for by in (1 << bit for bit in range((length - 1).bit_length())):
+        coming = jnp.pad(gaps[..., by:], [(0, 0)] * len(lead) + [(0, by)])
+        gaps = jnp.where(coming & by != 0, coming, jnp.where(gaps & by != 0, 0, gaps))
+    return gaps + lax.broadcasted_iota(np.int32, flags.shape, len(lead))
 
 
 def counts(kinds: Work) -> Int[Array, "#b #h blocks chunks 4"]:
@@ -71,7 +76,10 @@ def counts(kinds: Work) -> Int[Array, "#b #h blocks chunks 4"]:
 def cell_lists(kinds: Work) -> Int[Array, "#b #h blocks chunks 1 entries"]:
     """For each step: how many there are of each kind, and then their cells, kind by kind."""
     xp: Any = kinds.__array_namespace__()
-    order = order_of(kinds)
+    cells = kinds.shape[-1]
+    order = (
+        places_of(xp.concatenate([kinds == kind for kind in KINDS], axis=-1))[..., :cells] % cells
+    )
     if xp is np:
         order = order[..., : max(counts(kinds).sum(axis=-1).max(), 1)]
     return xp.concatenate([counts(kinds), order], axis=-1)[..., None, :]
@@ -90,7 +98,7 @@ def forward_steps(kinds: Work) -> Int[Array, "#b #h entries"]:
     meets = meetings(kinds)
     is_first = (xp.arange(meets.shape[3]) == 0).reshape(1, 1, 1, -1)
     taken = (meets | (is_first & ~meets.any(axis=3, keepdims=True))).reshape(*meets.shape[:2], -1)
-    order = order_of(~taken)
+    order = places_of(taken)
     return xp.concatenate([taken.sum(axis=2, keepdims=True, dtype=np.int32), order], axis=2)
 
 

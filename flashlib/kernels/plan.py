@@ -80,6 +80,7 @@ class Plan:
     # are unrolled together, in the order in which those runs are tried.
     whole_blocks: tuple[int, ...] = ()
     runs: tuple[tuple[int, int], ...] = ()
+    steps: int | None = None  # the most that a head takes going forward, if that is known
     centres_in_int8: bool = False  # in the tiles that a mask_mod leaves clear
 
     @property

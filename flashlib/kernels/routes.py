@@ -61,13 +61,10 @@ class ListRoute:
 
     semantics: tuple[Any, ...] = ("arbitrary",)
 
-    def __init__(self, mask: Mask, plan: Plan, work: lists.Work) -> None:
+    def __init__(self, plan: Plan, work: lists.Work) -> None:
         steps = lists.forward_steps(work)
         self.shape, self.chunks, self.tables = steps.shape, work.shape[3], {"steps": steps.ravel()}
-        if mask.known is not None:
-            steps = lists.forward_steps(lists.work(mask.known.grains, plan))
-        most = steps[:, :, 0].max()
-        self.grid = (most if mask.known is None else int(most),)
+        self.grid = (plan.steps or steps[:, :, 0].max(),)
 
     def _step(self, b: Index, h: Index, n: Index, table: Any) -> tuple[Index, Index, Index]:
         """The number of steps, and the nth one's block and chunk."""

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 from flashlib.kernels import centring
 from flashlib.kernels.dtypes import as_multiplied, sum_dtype
 from flashlib.kernels.formula import Formula, Side
-from flashlib.kernels.lists import order_of
+from flashlib.kernels.lists import places_of
 from flashlib.kernels.scoring import Inputs, Saved, Scoring, Wants, reciprocal
 from flashlib.kernels.visibility import GRAIN, HIDDEN, Bound, Index, Mask, only_seen
 
@@ -109,7 +109,7 @@ def _tiles_to_visit(mask: Mask) -> tuple[Int[Array, " rows"], Int[Array, " rows"
         seen = jnp.pad(seen, [(0, -n % size) for n in seen.shape])
         seen = seen.reshape(len(seen) // size, size, -1, size).any(axis=(1, 3))
         count = seen.sum(axis=1, dtype=jnp.int32)
-        return jnp.zeros_like(count), count, order_of(~seen)
+        return jnp.zeros_like(count), count, places_of(seen)
     spans = mask.spans(BLOCK)
     is_seen = spans.start < spans.stop
     first = jnp.where(is_seen, spans.start, mask.keys).min(axis=0) // BLOCK

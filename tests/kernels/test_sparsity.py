@@ -9,7 +9,7 @@ import pytest
 
 import flashlib
 from flashlib import api, measure
-from flashlib.kernels import intervals, mods
+from flashlib.kernels import intervals, lists, mods
 from flashlib.kernels.visibility import CLEAR, GRAIN, HIDDEN, PARTIAL, Mask
 from flashlib.measure.comparison.versions import sequence_first, with_gradients
 from tests.kernels.conftest import SMALL
@@ -87,6 +87,13 @@ def test_bounds_hold_every_value_in_their_ranges(name):
         return jnp.stack(found)
 
     assert not np.flatnonzero(escapes(*values)).tolist()
+
+
+@pytest.mark.parametrize("length", [1, 2, 37, 256])
+def test_a_traced_list_has_the_true_places_in_order(length):
+    flags = np.random.default_rng(0).random((200, length)) < np.linspace(0, 1, 200)[:, None]
+    for row, places in zip(flags, np.asarray(jax.jit(lists.places_of)(flags)), strict=True):
+        assert places[: row.sum()].tolist() == np.flatnonzero(row).tolist()
 
 
 def reading(length, has_gradients=True, heads=2, **options):

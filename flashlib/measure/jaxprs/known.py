@@ -10,7 +10,7 @@ from flashlib.measure.jaxprs import scalars
 from flashlib.measure.jaxprs.flattening import Body, Op, Value
 
 LARGEST_TABLE = 2**22  # elements; anything larger is data
-LARGEST_COUNT = 2**27  # of whole numbers on the way to one, as when all its pairs are compared
+LARGEST_COUNT = 2**25  # of whole numbers, such as a flag for each tile of a long batch
 
 
 class KnownValues:
