@@ -63,14 +63,14 @@ class Surveyed(splash.Mask):
         return np.unpackbits(self.checksums[at].flatten().view(np.uint8)).astype(bool)[None]
 
 
-def seconds(mask: splash.MultiHeadMask, ids: Any, chip: str, sizes: dict[str, int]) -> float:
+def seconds(mask: splash.MultiHeadMask, ids: Any, chip: str, sizes: dict[str, Any]) -> float:
     if max(sizes.values()) > mask.shape[1] or any(
         size > sizes[name.removesuffix("_compute")] for name, size in sizes.items()
     ):
         return math.inf
     blocks = splash.BlockSizes(**sizes, use_fused_bwd_kernel="block_q_dq" not in sizes)
     kernel = splash.make_splash_mha_single_device(mask, block_sizes=blocks)
-    shapes = {
+    shapes: dict[str, Any] = {
         "fwd_mask_info": (blocks.block_q, blocks.block_kv),
         "dq_mask_info": (blocks.block_q_dq, blocks.block_kv_dq),
         "dkv_mask_info": (blocks.block_kv_dkv, blocks.block_q_dkv),

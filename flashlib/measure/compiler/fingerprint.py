@@ -6,6 +6,7 @@ or cell that it stands in. Unlike a lowered program, it is the same on every ver
 """
 
 import ast
+import contextvars
 import dataclasses
 import dis
 import functools
@@ -76,6 +77,8 @@ def _describe(value: Any, seen: dict[int, Any]) -> Any:
         return each([value.func, value.args, value.keywords])
     if isinstance(value, jax.custom_vjp):
         return each([value.fun, value.fwd, value.bwd, value.nondiff_argnums])
+    if isinstance(value, contextvars.ContextVar):
+        return each([value.name, value.get(None)])
     if isinstance(value, Primitive):
         return value.name
     if isinstance(value, types.MethodType):

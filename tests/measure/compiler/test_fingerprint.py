@@ -1,3 +1,4 @@
+import contextvars
 import functools
 import linecache
 import runpy
@@ -186,3 +187,11 @@ def test_a_function_of_the_package_is_followed_whichever_submodules_are_loaded()
         return flashlib.attention(q, q, q)
 
     assert fingerprint(through_the_package)
+
+
+def test_a_context_variable_counts_with_its_value_and_attention_has_a_name():
+    variable = contextvars.ContextVar("size")
+    before = fingerprint(variable)
+    variable.set(3)
+    assert None not in (before, fingerprint(flashlib.attention))
+    assert fingerprint(variable) != before
