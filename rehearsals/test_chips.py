@@ -15,7 +15,7 @@ ATTACH = (
 FAULTS = ("NoneType", "a number is missing", "Traceback")
 
 
-@pytest.mark.parametrize("kind", ["v5e", "v6e", "unknown", "gpu"])
+@pytest.mark.parametrize("kind", ["v5e", "v6e", "unknown", "gpu", "t4"])
 @pytest.mark.parametrize("path", TAUGHT + WORKSHOPS, ids=lambda path: path.stem)
 def test_it_runs_to_the_end_with_no_figure_missing(path, kind, tmp_path):
     notebook = nbformat.read(path, as_version=4)

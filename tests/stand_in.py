@@ -13,7 +13,8 @@ record's, or else the trace's, and its time is `host.kind.slowdown` times the es
 `host.kind.model`. The check of values before results are saved is made up too.
 
 The library's kernels with gradients are not in the record, and take seconds to trace at each
-length. So lesson 07's stand in for them, unless `attached` is given traces_the_library=True.
+length. So lesson 07's stand in for them, or on a GPU its loop, unless `attached` is given
+traces_the_library=True.
 
 While it is attached, `time.perf_counter()` is a fake clock, which `host.now` also gives. It starts
 at 0, and only compiling (COMPILE_SECONDS) and running (DISPATCH_SECONDS more than the program's
@@ -45,6 +46,8 @@ from flashlib.measure.device import timing
 from flashlib.measure.jaxprs.lowering import as_if_on
 
 COMPILE_SECONDS, DISPATCH_SECONDS, CHECK_SECONDS = 2.0, 65e-6, 3.0
+# As XLA words it, when it compiles for compute capability 7.5.
+NO_BF16 = "UNIMPLEMENTED: Unsupported algorithm on the current device(s): ALG_DOT_BF16_BF16_F32"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Kind:
     vmem_bytes: int = 128 * MiB
     count: int = 1
     platform: str = "tpu"
+    compute_capability: str = ""
 
 
 KINDS = {
@@ -63,7 +67,10 @@ KINDS = {
     "v6e": Kind("TPU v6 lite", "v6e", 1.25, 31.24 * GiB),
     "eight v5e": Kind("TPU v5 lite", "v5e", 1.25, 15.75 * GiB, count=8),
     "unknown": Kind("TPU v3", "v5e", 0.7, 30.75 * GiB, vmem_bytes=16 * MiB),
-    "gpu": Kind("NVIDIA A100-SXM4-40GB", "v5e", 0.6, 30 * GiB, platform="gpu"),
+    "gpu": Kind(
+        "NVIDIA A100-SXM4-40GB", "v5e", 0.6, 30 * GiB, platform="gpu", compute_capability="8.0"
+    ),
+    "t4": Kind("Tesla T4", "v5e", 4, 11 * GiB, platform="gpu", compute_capability="7.5"),
 }
 
 
@@ -82,6 +89,11 @@ def _size(x):
     return math.prod(x.shape) * jnp.dtype(x.dtype).itemsize
 
 
+def _as_on_a_tpu(x):
+    """The figures are made from a TPU's, whose 16-bit float is bfloat16."""
+    return x.update(dtype=jnp.bfloat16) if x.dtype == jnp.float16 else x
+
+
 class Device:
     """An allocator. As on a TPU, a program's temporaries are reserved while it is loaded."""
 
@@ -90,6 +102,7 @@ class Device:
     def __init__(self, kind, number):
         self.kind, self.id = kind, number
         self.platform, self.device_kind = kind.platform, kind.device_kind
+        self.compute_capability = kind.compute_capability
         self.sharding = jax.sharding.make_single_device_sharding(jax.devices("cpu")[0])
         self.buffers, self.loaded = weakref.WeakSet(), weakref.WeakSet()
         self.peak_in_use = self.peak_reserved = 0
@@ -233,9 +246,12 @@ def _remembering(source_key):
 _source_key = _remembering(recorded.source_key)
 
 
+@dataclasses.dataclass(frozen=True)
 class _RecordedLibrary(Version):
+    twin: str = "pallas"
+
     def program(self, w, fn=None):
-        return VERSIONS["pallas"].program(w, fn) if w.gradients else super().program(w, fn)
+        return VERSIONS[self.twin].program(w, fn) if w.gradients else super().program(w, fn)
 
 
 class Host:
@@ -282,7 +298,9 @@ class Host:
         return device.allocate(_size(x) if hasattr(x, "shape") else 0)
 
     def _jaxpr(self, fn, *args):
-        """A recorded program is not traced, which would take most of a sweep's time."""
+        """For a TPU, a recorded program is not traced, which would take most of a sweep's time."""
+        if self.kind.platform == "gpu":
+            return jax.make_jaxpr(fn)(*args)
         vmem_mib = _asked_of_price().get("vmem_mib")
         request = estimating.request_for(fn, args, self.kind.model, vmem_mib)
         if answer := recorded.by_source(request, in_detail=False):
@@ -297,8 +315,14 @@ class Host:
             fn = fn.func  # as the record knows it
         device = self._device_at(args[0].sharding) if args else self._default
         shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in args]
-        lowered = SimpleNamespace(compile=functools.partial(self._compile, fn, shapes, device))
-        return SimpleNamespace(jaxpr=self._jaxpr(fn, *shapes), lower=lambda: lowered)
+        jaxpr = self._jaxpr(fn, *shapes)
+
+        def compile_(options):
+            if self.kind.compute_capability == "7.5" and "BF16_BF16_F32" in str(jaxpr):
+                raise jax.errors.JaxRuntimeError(NO_BF16)
+            return self._compile(fn, list(map(_as_on_a_tpu, shapes)), device, options)
+
+        return SimpleNamespace(jaxpr=jaxpr, lower=lambda: SimpleNamespace(compile=compile_))
 
     def _compile(self, fn, shapes, device, options):
         self.now += COMPILE_SECONDS
@@ -348,7 +372,8 @@ class Host:
             planes.append(SimpleNamespace(name=f"/device:TPU:{device.id}", lines=lines))
         return SimpleNamespace(planes=planes)
 
-    def verify_versions(self, versions, *_, **__):
+    def verify_versions(self, versions, sample):
+        self.checked_in = sample.dtype
         self.now += CHECK_SECONDS * len(versions)
         return [
             ValueCheck(v, causal, "dQ", 0.004, 0.02) for causal in (False, True) for v in versions
@@ -368,7 +393,10 @@ def attached(kind, traces_the_library=False):
         patch.setattr(results_file, "verify_versions", host.verify_versions)
         patch.setattr(recorded, "source_key", _source_key)
         if not traces_the_library:
-            patch.setitem(VERSIONS, "flashlib", _RecordedLibrary(**vars(VERSIONS["flashlib"])))
+            twin = {"twin": "tiled" if host.kind.platform == "gpu" else "pallas"}
+            patch.setitem(
+                VERSIONS, "flashlib", _RecordedLibrary(**vars(VERSIONS["flashlib"]) | twin)
+            )
         yield host
 
 

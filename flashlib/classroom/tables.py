@@ -10,6 +10,7 @@ from flashlib import measure
 from flashlib.measure import Quantity, Reading, Row
 from flashlib.measure.chips import chip_of
 from flashlib.measure.compiler.hlo import Buffer, Operation
+from flashlib.measure.device.gpus import IN_FLOAT16
 from flashlib.measure.display.table import Table
 from flashlib.measure.reading import MEMORIES
 
@@ -34,6 +35,8 @@ def caption_of(rows: Sequence[Row]) -> str:
     """The workload and the source that a table's rows share."""
     w = rows[0].workload
     dtype = {"bfloat16": "bf16", "float32": "f32", "float16": "fp16"}.get(w.dtype, w.dtype)
+    if in_float16 := {row.reading.device for row in rows if IN_FLOAT16 in row.reading.note}:
+        dtype += f" (fp16 on {' and '.join(sorted(in_float16))})"
     parts = [
         dtype,
         f"batch {w.batch}" if w.batch > 1 else "",
@@ -52,7 +55,7 @@ def device_of(row: Row) -> str:
 
 
 def mixes_devices(rows: Sequence[Row]) -> bool:
-    """As with a GPU, which measures plain JAX and has only estimates of a TPU's kernels."""
+    """As with a GPU, which measures what it can run and has only estimates of a TPU's kernels."""
     return len({device_of(row) for row in rows if row.reading.is_priced}) > 1
 
 

@@ -192,4 +192,5 @@ def _what_is_attached(service: str | None) -> str:
         )
     if found[0].platform == "cpu":
         return f"{absence}, so times will be {how}.{cure}"
-    return f"{attached}. Plain JAX will be measured on it; TPU kernels' times will be {how}."
+    runs = "Plain JAX and flashlib.attention"
+    return f"{attached}. {runs} will be measured on it; TPU kernels' times will be {how}."

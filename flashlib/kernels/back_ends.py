@@ -10,7 +10,7 @@ from flashlib.kernels import cudnn
 from flashlib.kernels.dtypes import wants_the_highest_precision
 from flashlib.kernels.plan import Limits
 from flashlib.kernels.scoring import Inputs, Scoring
-from flashlib.kernels.sharding import may_be_partitioned
+from flashlib.kernels.sharding import is_for_tpus, may_be_partitioned
 
 
 class BackEnd(NamedTuple):
@@ -62,12 +62,13 @@ def choose(implementation: Any, inputs: Inputs, scoring: Scoring, return_residua
             back_end = back_end._replace(on_a_tpu="loops")
     if back_end.cudnn == "never" or inputs.is_empty:
         return back_end._replace(cudnn="never")
+    obstacle = cudnn.obstacle(inputs, scoring, return_residual)
     if back_end.cudnn == "without gradients":
-        suits = _cudnn_loses_nothing(inputs) and not cudnn.obstacle(
-            inputs, scoring, return_residual
-        )
+        suits = not obstacle and _cudnn_suits(inputs, scoring)
         return back_end if suits else back_end._replace(cudnn="never")
-    if obstacle := cudnn.obstacle(inputs, scoring, return_residual):
+    if not obstacle and (refusal := cudnn.refusal(inputs, scoring)):
+        obstacle = f"this call on this machine ({refusal})"
+    if obstacle:
         raise ValueError(
             f"implementation is 'cudnn', which cannot serve {obstacle}; pass 'xla' or None"
         )
@@ -79,7 +80,14 @@ def say_once(message: str) -> None:
     logging.getLogger("flashlib").warning(message)
 
 
-def _cudnn_loses_nothing(inputs: Inputs) -> bool:
+def _cudnn_suits(inputs: Inputs, scoring: Scoring) -> bool:
     """It rounds a traced scale into q, and refuses some of the shardings that XLA may choose."""
     is_too_coarse = inputs.factor is not None or wants_the_highest_precision()
-    return not (is_too_coarse or may_be_partitioned())
+    if is_too_coarse or may_be_partitioned() or is_for_tpus():
+        return False
+    if refusal := cudnn.refusal(inputs, scoring):
+        say_once(
+            f"flashlib.attention takes its slower loops, since cuDNN refuses the call ({refusal}). "
+            "A newer cuDNN may take it. To keep the loops, pass implementation='xla'."
+        )
+    return not refusal

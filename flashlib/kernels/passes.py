@@ -17,6 +17,7 @@ from flashlib.kernels.list_plan import table_bytes
 from flashlib.kernels.partitioning import unless_partitioned
 from flashlib.kernels.plan import WORD, Plan
 from flashlib.kernels.scoring import Inputs, Saved
+from flashlib.kernels.sharding import is_for_tpus
 
 WHY_NO_KERNEL = "XLA is splitting this program over several chips, and cannot split a kernel"
 TO_GET_THE_KERNEL = "call it inside shard_map over all of the mesh's axes, or make them explicit"
@@ -42,9 +43,7 @@ def run_pass(
     # The interpreter fails shard_map's check_vma, and the slower one can deadlock there.
     can_interpret = not jax.typeof(inputs.q).manual_axis_type.varying
     # Tracing a kernel takes a second, which is wasted on a mesh of TPUs.
-    device = jax.sharding.get_abstract_mesh().abstract_device
-    is_for_tpus = device is not None and device.platform == "tpu"
-    interprets = back_end.elsewhere == "interpreter" and can_interpret and not is_for_tpus
+    interprets = back_end.elsewhere == "interpreter" and can_interpret and not is_for_tpus()
     elsewhere = pallas(interpret=True) if interprets else loops
     # The platform being lowered for decides, so a laptop can compile the real kernel.
     return jax.lax.platform_dependent(inputs, *others, tpu=on_a_tpu, default=elsewhere)

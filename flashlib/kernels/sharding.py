@@ -18,6 +18,12 @@ def may_be_partitioned() -> bool:
     return jax.device_count() > 1 and (mesh.empty or bool(mesh.auto_axes))
 
 
+def is_for_tpus() -> bool:
+    """Whether the mesh already says so, whatever this machine has."""
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    return device is not None and device.platform == "tpu"
+
+
 def on_each_device(attend: Callable[[Inputs], Any], inputs: Inputs) -> Any:
     """Where the mesh's axes are explicit, q's type says how to split. A sequence is gathered."""
     queries, keys = (jax.typeof(x).sharding for x in (inputs.q, inputs.k))

@@ -8,7 +8,7 @@ from flashlib.measure.chips import CHIPS, COURSE_CHIPS, Chip, chip_of
 from flashlib.measure.comparison.comparing import LENGTHS, Row, compare, price_version
 from flashlib.measure.comparison.racing import MARGIN, crossover, fastest, is_ahead
 from flashlib.measure.comparison.workload import Workload
-from flashlib.measure.device.timing import accelerator, run
+from flashlib.measure.device.timing import accelerator, half_dtype, run
 from flashlib.measure.estimating import estimate, operations, units_in_use
 from flashlib.measure.jaxprs.equations import pallas_calls
 from flashlib.measure.pricing import price
@@ -38,6 +38,7 @@ __all__ = [
     "fastest",
     "format_bytes",
     "format_seconds",
+    "half_dtype",
     "has_compiler",
     "is_ahead",
     "operations",

@@ -8,9 +8,9 @@ import jax
 
 from flashlib.measure.calls import flat_call
 from flashlib.measure.chips import chip_of, find_chip
-from flashlib.measure.device import timing
+from flashlib.measure.device import gpus, timing
 from flashlib.measure.estimating import Source, check_source, estimate
-from flashlib.measure.jaxprs.equations import holds_the_interpreter, pallas_calls
+from flashlib.measure.jaxprs.equations import holds_the_interpreter
 from flashlib.measure.reading import Failure, Reading, Work
 
 
@@ -25,21 +25,17 @@ def price(
 ) -> Reading:
     """Measure `fn` on the attached TPU or GPU; with neither, `estimate` it for `chip`.
 
-    A GPU cannot run a TPU kernel, so there a function that holds one is estimated too.
+    A GPU cannot run a TPU kernel, so there a function that would call one is estimated too.
     `using` chooses the source of any estimate, and never stops a measurement.
     """
     find_chip(chip)
-    flat_fn, arrays = flat_call(fn, args)
     check_source(using)
 
     def estimate_for(name: str, mib: int | None = vmem_mib) -> Reading:
         return estimate(fn, *args, chip=name, work=work, vmem_mib=mib, fresh=fresh, using=using)
 
     device = timing.accelerator()
-    if device is None:
-        return estimate_for(chip)
-    jaxpr = jax.make_jaxpr(flat_fn)(*arrays)
-    if holds_the_interpreter(jaxpr) or (device.platform != "tpu" and pallas_calls(jaxpr)):
+    if device is None or not can_run(device, fn, *args):
         return estimate_for(chip)  # which refuses the interpreter, and says why
     measured = timing.run(fn, *args, device=device, vmem_mib=vmem_mib)
     twin = chip_of(device.device_kind)
@@ -58,3 +54,11 @@ def price(
         flops=expected.flops,
         estimate=expected,
     )
+
+
+def can_run(device: Any, fn: Callable[..., Any], *args: Any) -> bool:
+    flat_fn, arrays = flat_call(fn, args)
+    jaxpr = jax.make_jaxpr(flat_fn)(*arrays)
+    if device.platform == "tpu":
+        return not holds_the_interpreter(jaxpr)
+    return gpus.can_run(device, jaxpr)

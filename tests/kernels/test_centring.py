@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import flashlib
+from benchmarks.hard_inputs import KINDS, with_a_favourite
 from flashlib.kernels import back_ends, blocks, step, xla
 from flashlib.kernels.dtypes import to_bfloat16
 from flashlib.ring import ring
@@ -20,40 +21,6 @@ both = pytest.mark.parametrize("implementation", ["xla", "pallas"])
 CAUSAL = {"is_causal": True}
 # Of the largest true value. Gaussian inputs come to a third of this, as does jax.nn at its best.
 ALLOWED = 0.012
-
-
-def positions(k):
-    return np.arange(k.shape[1])[:, None, None]
-
-
-def on_one_axis(q, k, v, added):
-    """The queries ignore that axis, so the weights stay spread however large it is."""
-    q[..., 0], k[..., :1] = 0, k[..., :1] + added
-    return q, k, v
-
-
-def by_document(q, k, v, rng):
-    ids = np.arange(k.shape[1]) // 300
-    return q, k + 40 * rng.normal(size=(ids[-1] + 1, 1, k.shape[3]))[ids], v
-
-
-def with_a_favourite(q, k, v, rng, score=12):
-    direction = rng.normal(size=q.shape[3])
-    direction *= (score * q.shape[3] ** 0.5 / 1.5) ** 0.5 / np.linalg.norm(direction)
-    k[:, 0], v[:, 0] = 1.5 * direction, 4 * v[:, 0]
-    return q / 2 + direction, k, v
-
-
-KINDS = {
-    "ordinary": lambda q, k, v, _: (q, k, v),
-    "32 added to K and V": lambda q, k, v, _: (q, k + 32, v + 32),
-    "200 added to K": lambda q, k, v, _: (q, k + 200, v),
-    "a shift for each document": by_document,
-    "one key takes the weight": with_a_favourite,
-    "keys that drift": lambda q, k, v, _: on_one_axis(q, k, v, positions(k) * 60 / k.shape[1]),
-    "one huge entry": lambda q, k, v, _: on_one_axis(q, k, v + 8, 10_000),
-    "two kinds in turn": lambda q, k, v, _: (q, k + np.where(positions(k) % 2, 50, -50), v - 20),
-}
 
 
 @dataclasses.dataclass

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from benchmarks.hard_inputs import KINDS
 from flashlib import api
 from tests import reference
 from tests.formulas import MASKS, SCORES, Formulas, drawn
 from tests.kernels.conftest import SMALL
-from tests.kernels.test_centring import ALLOWED, CAUSAL, KINDS, Hard
+from tests.kernels.test_centring import ALLOWED, CAUSAL, Hard
 
 pytestmark = pytest.mark.usefixtures("small_chip")
 ASKED_FOR = os.environ.get("FLASHLIB_SEEDS")

@@ -245,10 +245,13 @@ def test_with_next_to_nothing_measured_every_cell_runs_and_no_title_claims_more(
     assert ("Saved in" in lesson["save_results("].text) == (minutes != "0")
 
 
-def test_on_a_gpu_the_kernels_are_estimates_and_say_so(lesson_on):
-    lesson = lesson_on("gpu")
+@pytest.mark.parametrize("kind", ["gpu", "t4"])
+def test_on_a_gpu_the_kernels_are_estimates_and_say_so(kind, lesson_on):
+    lesson = lesson_on(kind)
+    assert not [r for r in lesson.rows if r.reading.failure and r.reading.failure.kind == "refused"]
+    assert ("in float16, on" in lesson["runners = "].text) == (kind == "t4")
     for row in (row for row in lesson.rows if row.reading.time):
-        is_plain = row.version in ("naive", "chunked", "tiled", "jax.nn")
+        is_plain = row.version in ("naive", "chunked", "tiled", "jax.nn", "flashlib")
         expected = (lesson.kind.device_kind, "measured") if is_plain else ("v5e", "estimated")
         assert (row.reading.device, row.reading.time.label) == expected
     assert "are estimates for a TPU" in lesson["run_sweep("].text

@@ -7,9 +7,9 @@ from typing import Any
 from flashlib.measure.chips import Chip, chip_of, find_chip
 from flashlib.measure.comparison.versions import COMPARED, find_version
 from flashlib.measure.comparison.workload import Workload
-from flashlib.measure.device import timing
+from flashlib.measure.device import gpus, timing
 from flashlib.measure.estimating import Source, check_source, estimate
-from flashlib.measure.pricing import price
+from flashlib.measure.pricing import can_run, price
 from flashlib.measure.reading import Failure, Reading, format_bytes
 from flashlib.measure.waiting import counted
 
@@ -46,17 +46,24 @@ def price_version(
     use_device: bool = True,
     using: Source = None,
 ) -> Row:
-    """`price` one version, or `fn` in its place. With use_device=False, `estimate` it."""
+    """`price` one version, or `fn` in its place. With use_device=False, `estimate` it.
+
+    A GPU that lacks bfloat16 runs a bfloat16 workload in float16, and the reading says so.
+    """
     version = find_version(name)
     spec = find_chip(chip)
     check_source(using)
     device = timing.accelerator() if use_device else None
     if not device and (failure := _too_large(workload, spec)):
         return Row(name, workload, Reading(chip, failure=failure))
+    program, as_run = version.program(workload, fn), workload
     try:
+        is_emulated = workload.dtype == "bfloat16" and gpus.lacks_bfloat16(device)
+        if is_emulated and can_run(device, program, *workload.arguments):
+            as_run = dataclasses.replace(workload, dtype="float16")
         reading = (price if device else estimate)(
-            version.program(workload, fn),
-            *workload.arguments,
+            program,
+            *as_run.arguments,
             chip=chip,
             vmem_mib=version.vmem_mib,
             fresh=fresh,
@@ -67,6 +74,8 @@ def price_version(
             raise
         refusal = Failure("refused", str(error))  # such as of a ragged length
         reading = Reading(device.device_kind if device else chip, failure=refusal)
+    if as_run != workload:
+        reading = dataclasses.replace(reading, note=f"{gpus.IN_FLOAT16} {reading.note}".strip())
     return Row(name, workload, reading)
 
 

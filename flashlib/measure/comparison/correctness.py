@@ -17,7 +17,6 @@ from flashlib.measure.waiting import counted
 
 # flash-attention's rule: an array may be this many times as far out as plain attention's is.
 FACTORS = {"output": 2, "dQ": 3, "dK": 3, "dV": 3}
-SLACK = 4e-3  # one rounding to bf16
 SAMPLE = Workload(2048, heads=2, gradients=True)  # two blocks each way
 
 
@@ -47,18 +46,18 @@ class ValueCheck:
 
 
 def verify_versions(versions: Sequence[str], sample: Workload = SAMPLE) -> list[ValueCheck]:
-    """Run each version with gradients, with and without a causal mask, against float64 NumPy."""
+    """Run each version's two programs, with and without a causal mask, against float64 NumPy."""
     rng = np.random.default_rng(0)
     arrays = [jnp.asarray(rng.standard_normal(x.shape), x.dtype) for x in sample.arguments]
-    checks = []
+    checks, one_rounding = [], float(jnp.finfo(sample.dtype).eps) / 2
     for is_causal in (False, True):
         exact = _exact(*(np.asarray(x).astype(np.float64) for x in arrays), is_causal=is_causal)
         plain = _errors(with_gradients(jax.tree_util.Partial(_plain, is_causal), *arrays), exact)
-        allowed = {name: factor * plain[name] + SLACK for name, factor in FACTORS.items()}
+        allowed = {name: factor * plain[name] + one_rounding for name, factor in FACTORS.items()}
         workload = dataclasses.replace(sample, is_causal=is_causal)
         for name in counted(versions, "checking values"):
             try:
-                errors = _errors(jax.jit(find_version(name).program(workload))(*arrays), exact)
+                errors = _errors_of_version(name, workload, arrays, exact)
             except Exception as error:  # one version's trouble must not cost the others' results
                 checks.append(ValueCheck(name, is_causal, failure=repr(error)[:200]))
                 continue
@@ -66,6 +65,16 @@ def verify_versions(versions: Sequence[str], sample: Workload = SAMPLE) -> list[
             size = errors[worst] if math.isfinite(errors[worst]) else None
             checks.append(ValueCheck(name, is_causal, worst, size, allowed[worst]))
     return checks
+
+
+def _errors_of_version(
+    name: str, workload: Workload, arrays: Sequence[Array], exact: Sequence[np.ndarray]
+) -> dict[str, float]:
+    """Without gradients a version may run other code, as `flashlib.attention` does on a GPU."""
+    version, forward = find_version(name), dataclasses.replace(workload, gradients=False)
+    out, gradients = jax.jit(version.program(workload))(*arrays)
+    outputs = np.stack([out, jax.jit(version.program(forward))(*arrays[:3])])
+    return _errors((outputs, gradients), exact)
 
 
 def _errors(results: Any, exact: Sequence[np.ndarray]) -> dict[str, float]:

@@ -13,8 +13,8 @@ import flashlib
 from flashlib.host import stack
 from flashlib.host.writing import write_whole
 from flashlib.measure.comparison.comparing import Row
-from flashlib.measure.comparison.correctness import ValueCheck, verify_versions
-from flashlib.measure.device.timing import accelerator
+from flashlib.measure.comparison.correctness import SAMPLE, ValueCheck, verify_versions
+from flashlib.measure.device.timing import accelerator, half_dtype
 from flashlib.measure.reading import Quantity
 
 FORMAT = 1
@@ -39,7 +39,8 @@ def gather(rows: Sequence[Row]) -> Results:
     device = accelerator()
     ran = [row.version for row in rows if device and row.reading.device == device.device_kind]
     chip = device.device_kind if device and ran else rows[0].reading.device
-    values = verify_versions(list(dict.fromkeys(ran))) if ran else []
+    sample = dataclasses.replace(SAMPLE, dtype=half_dtype())
+    values = verify_versions(list(dict.fromkeys(ran)), sample) if ran else []
     return Results(FORMAT, chip, versions_here(), list(rows), values)
 
 

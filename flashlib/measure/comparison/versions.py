@@ -123,9 +123,7 @@ VERSIONS = {
     "jax splash": Version(
         jax_splash, as_it_is, block_arguments=("block",), vmem_mib=96, colour=palette.INDIGO
     ),
-    "flashlib": Version(
-        attention, sequence_first, fixed=(("implementation", "pallas"),), colour=palette.INK
-    ),
+    "flashlib": Version(attention, sequence_first, colour=palette.INK),
 }
 COMPARED = tuple(name for name, version in VERSIONS.items() if not version.is_stepping_stone)
 COLOURS = {name: version.colour for name, version in VERSIONS.items()}

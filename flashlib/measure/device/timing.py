@@ -16,7 +16,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 from flashlib.measure.calls import compiler_options, flat_call, footprint_of
 from flashlib.measure.chips import MiB
-from flashlib.measure.device import allocator
+from flashlib.measure.device import allocator, gpus
 from flashlib.measure.reading import Failure, Quantity, Reading, memory_reading
 
 FEWEST_CALLS, MOST_CALLS = 3, 20
@@ -27,6 +27,11 @@ def accelerator() -> Any | None:
     """The attached TPU or GPU, if there is one."""
     device = jax.local_devices()[0]
     return None if device.platform == "cpu" else device
+
+
+def half_dtype() -> str:
+    """The 16-bit float to time in: bfloat16, unless the attached GPU lacks it, as a T4 does."""
+    return "float16" if gpus.lacks_bfloat16(accelerator()) else "bfloat16"
 
 
 def run(
@@ -71,6 +76,7 @@ def _compile_and_time(
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here) for x in args]
     # A new function each time, or JAX's caches would keep the program loaded on the device.
     traced = jax.jit(functools.partial(fn)).trace(*shapes)
+    note = " ".join(gpus.notes(device, traced.jaxpr, args)) if device.platform == "gpu" else ""
     reading, at_first = Reading(device.device_kind), allocator.counters(device)
     try:
         compiled = traced.lower().compile(options)
@@ -79,13 +85,13 @@ def _compile_and_time(
                 reading.device, footprint_of(memory), memory.temp_size_in_bytes
             )
         with _on_device(args, here) as arrays:
-            return _timed(compiled, arrays, device, reading)
+            return dataclasses.replace(_timed(compiled, arrays, device, reading), note=note)
     except Exception as error:
         failure = Failure.from_error(error)
     if failure.kind == "HBM" and reading.footprint:
         resident = sum(x.nbytes for x in args if isinstance(x, jax.Array))
         failure = allocator.explained(failure, reading.footprint.value, at_first, resident)
-    return Reading(device.device_kind, failure=failure)
+    return Reading(device.device_kind, failure=failure, note=note)
 
 
 @contextlib.contextmanager

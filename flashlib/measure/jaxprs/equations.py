@@ -36,21 +36,21 @@ def as_pallas_call(equation: Any) -> Any:
 
 
 def equations(
-    program: Any, *, not_inside: Collection[str] = (), on_a_tpu: bool = False
+    program: Any, *, not_inside: Collection[str] = (), platform: str | None = None
 ) -> Iterator[Any]:
     """Every equation of a jaxpr, open or closed, and after each one those that it holds.
 
     Args:
         not_inside: the names of primitives whose own jaxprs are left out.
-        on_a_tpu: of each `lax.platform_dependent`, take only the branch that a TPU would run.
+        platform: of each `lax.platform_dependent`, take only the branch that it would run.
     """
     for equation in map(as_pallas_call, opened(program).eqns):
         yield equation
         if equation.primitive.name in not_inside:
             continue
-        takes_one = on_a_tpu and depends_on_the_platform(equation)
-        for inner in [tpu_branch(equation)] if takes_one else inner_jaxprs(equation):
-            yield from equations(inner, not_inside=not_inside, on_a_tpu=on_a_tpu)
+        own = platform and depends_on_the_platform(equation) and branch_for(platform, equation)
+        for inner in [own] if own else inner_jaxprs(equation):
+            yield from equations(inner, not_inside=not_inside, platform=platform)
 
 
 def inner_jaxprs(equation: Any) -> Iterator[Any]:
@@ -70,9 +70,9 @@ def depends_on_the_platform(equation: Any) -> bool:
     return bool(equation.params.get("branches_platforms"))
 
 
-def tpu_branch(equation: Any) -> Any:
+def branch_for(platform: str, equation: Any) -> Any | None:
     pairs = zip(equation.params["branches"], equation.params["branches_platforms"], strict=True)
-    return next(branch for branch, names in pairs if names is None or "tpu" in names)
+    return next((branch for branch, names in pairs if names is None or platform in names), None)
 
 
 def donated_inputs(program: Any) -> tuple[int, ...]:
@@ -90,9 +90,9 @@ def donated_inputs(program: Any) -> tuple[int, ...]:
     return tuple(at for at, x in enumerate(jaxpr.invars) if id(x) in given and uses[id(x)] == 1)
 
 
-def pallas_calls(program: Any) -> list[Any]:
-    """The equations of a jaxpr that call a Pallas kernel, of those that a TPU would run."""
-    return [e for e in equations(program, on_a_tpu=True) if e.primitive.name == "pallas_call"]
+def pallas_calls(program: Any, platform: str = "tpu") -> list[Any]:
+    """The equations of a jaxpr that call a Pallas kernel, of those that `platform` would run."""
+    return [e for e in equations(program, platform=platform) if e.primitive.name == "pallas_call"]
 
 
 def holds_the_interpreter(program: Any) -> bool:

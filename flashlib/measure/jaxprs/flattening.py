@@ -9,11 +9,11 @@ import jax
 
 from flashlib.measure.jaxprs.equations import (
     as_pallas_call,
+    branch_for,
     depends_on_the_platform,
     equations,
     opened,
     pallas_calls,
-    tpu_branch,
 )
 
 # Each runs its one inner jaxpr once, on its own operands.
@@ -181,7 +181,7 @@ class _Flattener:
         if name == "run_scoped":
             return self.scoped(equation, inputs, ops)
         if depends_on_the_platform(equation):
-            return self.inline(tpu_branch(equation), inputs[1:], ops)
+            return self.inline(branch_for("tpu", equation), inputs[1:], ops)
 
         if name == "pallas_call":
             equation = self.with_its_names(equation)

@@ -1,0 +1,50 @@
+"""Run lessons 00 to 08 on this machine, print their errors, and keep them with their outputs.
+
+python -m benchmarks.gpu.lessons FILE.zip
+"""
+
+import sys
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+
+import nbclient
+import nbformat
+from nbclient.exceptions import DeadKernelError
+
+LESSONS = sorted((Path(__file__).parents[2] / "notebooks").glob("0[0-8]_*.ipynb"))
+
+
+def run(notebook: nbformat.NotebookNode) -> list[str]:
+    """The errors. A stored output that stayed would pass for this machine's, so all are cleared."""
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for cell in code:
+        cell.outputs = []
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            nbclient.execute(notebook, cwd=folder, allow_errors=True)
+        except DeadKernelError as error:
+            return [str(error)]
+    return [
+        f"cell {cell.execution_count}: {output.ename}: {output.evalue[:400]}"
+        for cell in code
+        for output in cell.outputs
+        if output.output_type == "error"
+    ]
+
+
+def main(archive: str) -> int:
+    failed = 0
+    for path in LESSONS:
+        notebook, start = nbformat.read(path, as_version=4), time.monotonic()
+        errors = run(notebook)
+        failed += bool(errors)
+        print(f"{path.stem}: {time.monotonic() - start:.0f} s", *errors, sep="\n  ")
+        with zipfile.ZipFile(archive, "a", zipfile.ZIP_DEFLATED) as saved:  # whole after each
+            saved.writestr(path.name, nbformat.writes(notebook))
+    return failed
+
+
+if __name__ == "__main__":
+    raise SystemExit(main(*sys.argv[1:]))
