@@ -24,7 +24,8 @@ CALLS = [
 
 
 def decode(q: Array, k: Array, v: Array, fills: Array) -> Array:
-    return flashlib.attention(q, k, v, is_causal=True, query_offset=fills - q.shape[1])
+    offset = fills - q.shape[1]
+    return flashlib.attention(q, k, v, is_causal=True, query_offset=offset, implementation="pallas")
 
 
 def main() -> None:

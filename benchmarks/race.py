@@ -63,6 +63,7 @@ def tokamax(
     return jax.vmap(kernel.make_splash_mha_single_device(mask, config=config))(*qkv)
 
 
+OURS = functools.partial(sequence_first, flashlib.attention, implementation="pallas")
 PEERS: dict[str, Callable[..., Array]] = {f.__name__: f for f in (jax_flash, jax_splash, tokamax)}
 
 
@@ -93,7 +94,7 @@ def best_peer(
 
 
 def alone(names: list[str], chips: list[str]) -> Table:
-    fn = functools.partial(sequence_first, flashlib.attention)
+    fn = OURS
     rows = []
     for chip, name in itertools.product(chips, names):
         job = RECORD["workloads"][name]
@@ -122,7 +123,7 @@ def main() -> None:
             for gradients, which in enumerate(("forward", "with gradients")):
                 entrants = [*RECORD["settings"]] if options.search else [job[chip][gradients]]
                 peer, theirs = best_peer(entrants, job, chip, bool(gradients))
-                fn = functools.partial(sequence_first, flashlib.attention)
+                fn = OURS
                 ours = price(fn, job, chip, bool(gradients))
                 if not ours.time:
                     raise SystemExit(f"flashlib has no time for {name}: {ours}")

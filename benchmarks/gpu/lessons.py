@@ -13,6 +13,8 @@ import nbclient
 import nbformat
 from nbclient.exceptions import DeadKernelError
 
+from tools.sockets_plugin import use_socket_files
+
 LESSONS = sorted((Path(__file__).parents[2] / "notebooks").glob("0[0-8]_*.ipynb"))
 
 
@@ -35,6 +37,7 @@ def run(notebook: nbformat.NotebookNode) -> list[str]:
 
 
 def main(archive: str) -> int:
+    use_socket_files()
     failed = 0
     for path in LESSONS:
         notebook, start = nbformat.read(path, as_version=4), time.monotonic()

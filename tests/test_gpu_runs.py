@@ -1,0 +1,91 @@
+"""The runs that wait for a GPU, as far as a CPU can try them."""
+
+import functools
+import io
+import json
+import os
+
+import jax
+import nbformat
+import numpy as np
+import psutil
+import pytest
+
+import flashlib
+from benchmarks.gpu import __main__ as driver
+from benchmarks.gpu import entrants, gradients, lessons, race
+from flashlib.kernels import xla
+from tests.cases import Case
+
+PLAIN = {"jax.nn": entrants.ENTRANTS["jax.nn"]}
+
+
+def test_without_a_gpu_nothing_runs_unless_it_is_a_rehearsal(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(driver, "_has_a_gpu", lambda _: False)
+    with pytest.raises(SystemExit):
+        driver.main([str(tmp_path / "results")])
+    assert "--rehearse" in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_a_step_that_fails_costs_no_other_and_the_log_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(driver, "steps", lambda *_: {"bad": ["no_such_module"], "good": ["this"]})
+    assert driver.main([str(tmp_path), "--rehearse"]) == 1
+    log = (tmp_path / "log.txt").read_text()
+    assert "The Zen of Python" in log and "bad: FAILED" in log and "good: done" in log
+
+
+def test_a_step_that_is_out_of_time_ends_with_its_children(tmp_path):
+    (tmp_path / "stuck.py").write_text(
+        "import subprocess\nx = subprocess.Popen(['sleep', '600'])\nprint(x.pid)\nx.wait()"
+    )
+    log, environment = io.StringIO(), os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert driver.run_step(["stuck"], environment, 5, log).startswith("OUT OF TIME")
+    child = int(log.getvalue().split()[-1])
+    assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
+
+
+def test_the_race_saves_each_time_and_each_refusal(tmp_path, monkeypatch):
+    names = "flashlib, cudnn", "jax.nn"
+    monkeypatch.setattr(race, "ENTRANTS", {name: entrants.ENTRANTS[name] for name in names})
+    race.main([str(tmp_path / "race.jsonl"), "--masks", "lengths"])
+    rows = list(map(json.loads, (tmp_path / "race.jsonl").read_text().splitlines()))
+    assert [(row["device"], row["gradients"]) for row in rows[::2]] == [
+        ("cpu", False),
+        ("cpu", True),
+    ]
+    assert all("no NVIDIA GPU" in row["failure"] and "seconds" not in row for row in rows[::2])
+    assert all(row["seconds"] > 0 for row in rows[1::2])
+
+
+@pytest.mark.parametrize("mask", race.MASKS)
+def test_the_peers_whole_mask_is_the_one_that_the_options_mean(mask):
+    options = race.options_of(mask, 2, 64)
+    wanted = Case(64, 64, batch=2, options=options).visible()
+    np.testing.assert_array_equal(*np.broadcast_arrays(entrants.visible(options, 64), wanted))
+    assert wanted.all() == (mask == "none")
+
+
+def test_the_loops_take_the_tile_that_is_asked_for_and_then_their_own():
+    arrays = Case(256, 256).arrays()[0][:3]
+    found = entrants.attempts(
+        {n: entrants.loops_of(n) for n in (128, 256)}, arrays, {}, lambda runner: runner.temporaries
+    )
+    small, large = (size for _, size, _ in found)
+    assert small < large and xla.BLOCK == 512
+
+
+def test_the_gradients_verdicts_tell_wrong_from_right(monkeypatch):
+    def without_dq(q, k, v, **options):
+        return flashlib.attention(jax.lax.stop_gradient(q), k, v, implementation="xla", **options)
+
+    ours = functools.partial(flashlib.attention, implementation="xla")
+    field = PLAIN | {"ours": entrants.in_jax(ours), "no dQ": entrants.in_jax(without_dq)}
+    monkeypatch.setattr(gradients, "ENTRANTS", field)
+    assert gradients.judge("no mask", {}, ["ordinary", "200 added to K"]) == {"jax.nn", "ours"}
+
+
+@pytest.mark.slow
+def test_a_lesson_goes_on_past_an_error_which_is_reported():
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, ["1 / 0", "7"])))
+    assert lessons.run(notebook) == ["cell 1: ZeroDivisionError: division by zero"]
+    assert notebook.cells[1].outputs[0].data["text/plain"] == "7"
