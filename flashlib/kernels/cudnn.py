@@ -100,7 +100,7 @@ def _call(
         return attend(q, k, v).swapaxes(1, 2)
 
     # cuDNN may multiply padding by a weight of 0, which keeps a NaN, and may leave padded rows
-    # unwritten. Before 9.25 it gives NaN for a length of 0, so that becomes one token of zeros.
+    # unwritten. Before 9.25 it does not support a length of 0, so that becomes one token of zeros.
     queries, keys = _lengths(mask)
     counts = [jnp.broadcast_to(jnp.maximum(n.ravel(), 1), len(q)) for n in (queries, keys)]
     q, k, v = _zeros_past(queries, q), _zeros_past(keys, k), _zeros_past(keys, v)

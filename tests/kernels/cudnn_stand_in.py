@@ -1,7 +1,8 @@
 """In cuDNN's place on a CPU: JAX's own checks of the call, and then plain attention.
 
 It is as careless as cuDNN is reported to be (cudnn-frontend's issues 624 and 943). Padding reaches
-the sums with a weight of zero, and a query that sees no key gets NaN, as does a padded one.
+the sums with a weight of zero, and a query that sees no key gets NaN, as does a padded one. A length
+of zero, which it does not support, spoils the whole call.
 """
 
 import functools
@@ -26,7 +27,7 @@ def _plain(q, k, v, bias, mask, queries, keys, *, scale, mask_type, sliding_wind
     if queries is not None:
         queries, keys = (n.reshape(-1, 1, 1, 1) for n in (queries, keys))
         is_real = query < queries
-        seen = (seen & (key < keys) | ~is_real) & (queries > 0)
+        seen = (seen & (key < keys) | ~is_real) & (jnp.minimum(queries, keys).min() > 0)
     p = jax.nn.softmax(jnp.where(seen, jnp.einsum("bqhd,bkhd->bhqk", q, k) * scale, -jnp.inf))
     out = jnp.where(is_real, jnp.einsum("bhqk,bkhd->bhqd", p, v), jnp.nan)
     return out.swapaxes(1, 2).astype(dtype)

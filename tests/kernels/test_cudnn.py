@@ -118,10 +118,11 @@ def test_it_is_no_default_for_gradients(wrap, monkeypatch):
     assert_as_the_loops(wrap, *qkv(), implementation=None)
 
 
-def test_nan_in_the_keys_past_the_last_query_is_ignored():
+@pytest.mark.parametrize("lengths", [None, [20, 33]])
+def test_nan_in_the_keys_past_the_last_query_is_ignored(lengths):
     q, k, v = qkv(33, 300)
-    k, v = (with_nan_past(x, 33) for x in (k, v))
-    assert_as_the_loops(lambda fn: fn, q, k, v, **CAUSAL)
+    k, v = (with_nan_past(x, lengths or 33) for x in (k, v))
+    assert_as_the_loops(lambda fn: fn, q, k, v, query_seq_lengths=lengths, **CAUSAL)
 
 
 @pytest.mark.parametrize(
