@@ -14,6 +14,7 @@ import pytest
 import flashlib
 from benchmarks.gpu import __main__ as driver
 from benchmarks.gpu import entrants, gradients, lessons, race
+from flashlib.classroom import claims
 from flashlib.kernels import xla
 from tests.cases import Case
 
@@ -85,7 +86,10 @@ def test_the_gradients_verdicts_tell_wrong_from_right(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_lesson_goes_on_past_an_error_which_is_reported():
-    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, ["1 / 0", "7"])))
-    assert lessons.run(notebook) == ["cell 1: ZeroDivisionError: division by zero"]
-    assert notebook.cells[1].outputs[0].data["text/plain"] == "7"
+def test_a_lesson_goes_on_past_an_error_and_its_faults_are_reported(monkeypatch):
+    monkeypatch.delenv(claims.VARIABLE, raising=False)
+    sources = "1 / 0", "from flashlib.classroom import claim; claim('1 is 2', 1 == 2)", "print(7)"
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+    error, false_claim = lessons.run(notebook)
+    assert error == "cell 1: ZeroDivisionError: division by zero"
+    assert false_claim.startswith("cell 2: The text says that 1 is 2.")

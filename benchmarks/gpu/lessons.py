@@ -1,12 +1,14 @@
-"""Run lessons 00 to 08 on this machine, print their errors, and keep them with their outputs.
+"""Run lessons 00 to 08 on this machine, print their faults, and keep them with their outputs.
 
 python -m benchmarks.gpu.lessons FILE.zip
 """
 
+import re
 import sys
 import tempfile
 import time
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import nbclient
@@ -19,21 +21,23 @@ LESSONS = sorted((Path(__file__).parents[2] / "notebooks").glob("0[0-8]_*.ipynb"
 
 
 def run(notebook: nbformat.NotebookNode) -> list[str]:
-    """The errors. A stored output that stayed would pass for this machine's, so all are cleared."""
+    """Its errors, and its claims that fail."""
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     for cell in code:
-        cell.outputs = []
+        cell.outputs = []  # one that stayed would pass for this machine's
     with tempfile.TemporaryDirectory() as folder:
         try:
             nbclient.execute(notebook, cwd=folder, allow_errors=True)
         except DeadKernelError as error:
             return [str(error)]
-    return [
-        f"cell {cell.execution_count}: {output.ename}: {output.evalue[:400]}"
-        for cell in code
-        for output in cell.outputs
-        if output.output_type == "error"
-    ]
+    return [f"cell {c.execution_count}: {fault}" for c in code for fault in _faults(c.outputs)]
+
+
+def _faults(outputs: list[nbformat.NotebookNode]) -> Iterator[str]:
+    for output in outputs:
+        if output.output_type == "error":
+            yield f"{output.ename}: {output.evalue[:400]}"
+        yield from re.findall("^The text says .*", output.get("text", ""), re.MULTILINE)
 
 
 def main(archive: str) -> int:

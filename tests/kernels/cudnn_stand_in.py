@@ -1,8 +1,8 @@
 """In cuDNN's place on a CPU: JAX's own checks of the call, and then plain attention.
 
 It is as careless as cuDNN is reported to be (cudnn-frontend's issues 624 and 943). Padding reaches
-the sums with a weight of zero, and a query that sees no key gets NaN, as does a padded one. A length
-of zero, which it does not support, spoils the whole call.
+the sums with a weight of zero, and a query that sees no key gets NaN, as does a padded one. A
+length of zero, which it does not support, spoils the whole call.
 """
 
 import functools
