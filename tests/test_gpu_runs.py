@@ -45,10 +45,9 @@ def test_a_step_that_is_out_of_time_ends_with_its_children(tmp_path):
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
 
 
-def test_the_race_saves_each_time_and_each_refusal(tmp_path, monkeypatch):
-    names = "flashlib, cudnn", "jax.nn"
-    monkeypatch.setattr(race, "ENTRANTS", {name: entrants.ENTRANTS[name] for name in names})
-    race.main([str(tmp_path / "race.jsonl"), "--masks", "lengths"])
+def test_the_race_saves_each_time_and_each_refusal(tmp_path):
+    others = entrants.ENTRANTS.keys() - {"flashlib, cudnn", "jax.nn"}
+    race.main([str(tmp_path / "race.jsonl"), "--masks", "lengths", "--without", *others])
     rows = list(map(json.loads, (tmp_path / "race.jsonl").read_text().splitlines()))
     assert [(row["device"], row["gradients"]) for row in rows[::2]] == [
         ("cpu", False),
@@ -75,14 +74,16 @@ def test_the_loops_take_the_tile_that_is_asked_for_and_then_their_own():
     assert small < large and xla.BLOCK == 512
 
 
-def test_the_gradients_verdicts_tell_wrong_from_right(monkeypatch):
+def test_the_gradients_verdicts_tell_wrong_from_right():
     def without_dq(q, k, v, **options):
         return flashlib.attention(jax.lax.stop_gradient(q), k, v, implementation="xla", **options)
 
     ours = functools.partial(flashlib.attention, implementation="xla")
     field = PLAIN | {"ours": entrants.in_jax(ours), "no dQ": entrants.in_jax(without_dq)}
-    monkeypatch.setattr(gradients, "ENTRANTS", field)
-    assert gradients.judge("no mask", {}, ["ordinary", "200 added to K"]) == {"jax.nn", "ours"}
+    assert gradients.judge(field, "no mask", {}, ["ordinary", "200 added to K"]) == {
+        "jax.nn",
+        "ours",
+    }
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -21,19 +22,21 @@ ROOT = Path(__file__).parents[2]
 SHARING_THE_CARD = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
-def steps(folder: Path, is_rehearsal: bool) -> dict[str, list[str]]:
+def steps(folder: Path, is_rehearsal: bool, without: Sequence[str] = ()) -> dict[str, list[str]]:
     """What follows `python -m`, the quickest first."""
     lengths = [512] if is_rehearsal else [512 * 2**n for n in range(8)]
     results = ["--json", str(folder / "results.json"), "--lengths", *map(str, lengths)]
     workers = str(min(os.cpu_count() or 1, 8))
+    field = ["--without", *without] if without else []
+    race = ["benchmarks.gpu.race", str(folder / "race.jsonl"), *field]
     return {
         "machine": ["benchmarks.gpu.machine"],
         "tests": ["pytest", "-q", "--tb=short", "-n", workers, "tests/kernels/test_cudnn.py"],
-        "gradients": ["benchmarks.gpu.gradients"],
-        "claims": ["benchmarks.gpu.claims", str(folder / "claims.json")],
-        "tiles": ["benchmarks.gpu.race", str(folder / "race.jsonl"), "--tiles"],
+        "gradients": ["benchmarks.gpu.gradients", *field],
+        "claims": [*race, "--heat", "claims"],
+        "tiles": [*race, "--heat", "tiles"],
         "compare": ["flashlib", "compare", *results],
-        "race": ["benchmarks.gpu.race", str(folder / "race.jsonl")],
+        "race": race,
         "lessons": ["benchmarks.gpu.lessons", str(folder / "lessons.zip")],
     }
 
@@ -69,7 +72,8 @@ def _kill(pid: int) -> None:
     """With its workers and Jupyter's kernels, which would go on holding the card."""
     with contextlib.suppress(psutil.NoSuchProcess):
         parent = psutil.Process(pid)
-        for process in (*parent.children(recursive=True), parent):
+        # The parent goes first, or it might see its children end and report success.
+        for process in (parent, *parent.children(recursive=True)):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
 
@@ -85,23 +89,25 @@ def main(argv: list[str] | None = None) -> int:
     add = parser.add_argument
     add("folder", type=Path)
     add("--steps", nargs="+", choices=names, default=names, help="default: all")
-    add("--minutes", type=float, default=60, help="for all the steps together (default: 60)")
+    add("--minutes", type=float, default=20, help="the most for each step (default: 20)")
+    add("--without", nargs="+", default=[], metavar="ENTRANT", help="such as one that crashes")
     add("--rehearse", action="store_true", help="try the steps on the CPU, at small sizes")
     options = parser.parse_args(argv)
-    deadline, folder = time.monotonic() + 60 * options.minutes, options.folder.absolute()
+    folder = options.folder.absolute()
     environment = os.environ | {
         "JAX_PLATFORMS": "cpu" if options.rehearse else "cuda,cpu",
+        # With several cards in view, cuDNN is not flashlib's default.
+        "CUDA_VISIBLE_DEVICES": os.getenv("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
         "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
     }
     if not (options.rehearse or _has_a_gpu(environment)):
         parser.error("JAX finds no NVIDIA GPU; run `flashlib doctor`, or pass --rehearse")
     folder.mkdir(parents=True, exist_ok=True)
-    commands, verdicts = steps(folder, options.rehearse), {}
+    commands, verdicts = steps(folder, options.rehearse, options.without), {}
     with (folder / "log.txt").open("a", encoding="utf-8") as log:
         for name in options.steps:
             own = environment | (SHARING_THE_CARD if name == "tests" else {})
-            left = deadline - time.monotonic()
-            verdicts[name] = run_step(commands[name], own, left, log) if left > 0 else "NOT RUN"
+            verdicts[name] = run_step(commands[name], own, 60 * options.minutes, log)
         for stream in (sys.stdout, log):
             print("", *(f"{name}: {x}" for name, x in verdicts.items()), sep="\n", file=stream)
     return int(not all(verdict.startswith("done") for verdict in verdicts.values()))

@@ -29,11 +29,13 @@ class Runner(NamedTuple):
 Entrant = Callable[[Sequence[Heads], Options], Callable[[], Runner]]
 
 
-def visible(options: Options, length: int) -> Bool[Array, "#b 1 n n"]:
+def visible(options: Options, length: int) -> Bool[Array, "#b 1 #n n"]:
     query, key = jnp.arange(length)[:, None], jnp.arange(length)
-    left, right = options.get("local_window_size", (length, length))
-    seen = (query - left <= key) & (key <= query + (0 if options.get("is_causal") else right))
-    seen &= key < np.reshape(options.get("key_value_seq_lengths", length), (-1, 1, 1, 1))
+    seen = key < np.reshape(options.get("key_value_seq_lengths", length), (-1, 1, 1, 1))
+    if options.get("is_causal"):
+        seen &= key <= query
+    if window := options.get("local_window_size"):
+        seen &= (query - window[0] <= key) & (key <= query + window[1])
     if (ids := options.get("segment_ids")) is not None:
         seen &= ids[:, None, :, None] == ids[:, None, None, :]
     return seen
@@ -77,7 +79,10 @@ def centred_cudnn(q: Heads, k: Heads, v: Heads, **options: Any) -> Heads:
 
 
 def mosaic_gpu(q: Heads, k: Heads, v: Heads, is_causal: bool = False, **others: Any) -> Heads:
-    """It takes no scale, and its buffers are float16 whatever it is given."""
+    """Its buffers are float16 whatever it is given.
+
+    Two things may slow it: it takes no scale, so q costs a pass, and these blocks are not tuned.
+    """
     from jax.experimental.pallas.ops.gpu import attention_mgpu
 
     if others:
@@ -91,7 +96,7 @@ def mosaic_gpu(q: Heads, k: Heads, v: Heads, is_causal: bool = False, **others: 
 
 
 def pytorch(arrays: Sequence[Heads], options: Options) -> Callable[[], Runner]:
-    """It chooses its own kernel. Any mask but a causal one must be given to it whole."""
+    """It chooses its own kernel. Any mask but a causal one is given to it as an array."""
     import torch
 
     q, k, v, *d_out = (torch.from_dlpack(x).transpose(1, 2) for x in arrays)

@@ -4,15 +4,16 @@ The rule is flash-attention's: three times the error of plain `jax.nn`, and here
 largest true value besides. The exit status is 1 if flashlib's default or its loops break it.
 """
 
+import argparse
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from benchmarks.gpu.entrants import ENTRANTS, Heads, Options, Runner, attempts, visible
+from benchmarks.gpu.entrants import ENTRANTS, Entrant, Heads, Options, Runner, attempts, visible
 from benchmarks.hard_inputs import DOCUMENT, KINDS
 from flashlib import measure
 from flashlib.measure.reference import exact_attention, exact_gradients
@@ -52,12 +53,14 @@ def errors(arrays: Sequence[Heads], options: Options, runner: Runner) -> Float[n
     return (np.abs(found - exact).max(axis=(2, 3)) / np.abs(exact).max(axis=(2, 3))).T
 
 
-def judge(mask: str, options: Options, kinds: Sequence[str]) -> set[str]:
+def judge(
+    entrants: Mapping[str, Entrant], mask: str, options: Options, kinds: Sequence[str]
+) -> set[str]:
     """Prints the verdicts, and gives the names of those that were right on every kind."""
     arrays, found = inputs(kinds), {}
     print(f"\nWith {mask}:")
     use = functools.partial(errors, arrays, options)
-    for name, figures, why in attempts(ENTRANTS, arrays, options, use):
+    for name, figures, why in attempts(entrants, arrays, options, use):
         if why:
             print(f"  {name} did not run: {why}")
         else:
@@ -71,9 +74,14 @@ def judge(mask: str, options: Options, kinds: Sequence[str]) -> set[str]:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.gpu.gradients", description=__doc__)
+    optional = [name for name in ENTRANTS if name not in {"jax.nn", *MUST_HOLD}]
+    parser.add_argument("--without", nargs="+", choices=optional, default=[])
+    without = parser.parse_args().without
+    entrants = {name: x for name, x in ENTRANTS.items() if name not in without}
     print("Errors of the output, dQ, dK and dV, on", jax.local_devices()[0].device_kind)
     np.set_printoptions(suppress=True)
-    always = set.intersection(*(judge(*case) for case in cases()))
+    always = set.intersection(*(judge(entrants, *case) for case in cases()))
     print("\nRan every case, and was right:", "; ".join(sorted(always)))
     return int(not always >= MUST_HOLD)
 

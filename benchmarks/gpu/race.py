@@ -5,9 +5,9 @@ import itertools
 import json
 import statistics
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,12 +16,26 @@ from benchmarks.gpu.entrants import ENTRANTS, Entrant, Options, Runner, attempts
 from flashlib import measure
 from flashlib.measure.device.allocator import counters
 
-HEADS, DIM = 8, 128
+MASKS = ("causal", "lengths", "none", "window")
 TOKENS = 16384  # a short sequence comes in a batch of this many, which fills the card
-LENGTHS = (512, 2048, 4096, 16384, 65536)
-MASKS = ("causal", "none", "window", "lengths")
-TILES = {f"loops of {n}": loops_of(n) for n in (512, 1024, 2048, 4096)} | {
-    "jax.nn": ENTRANTS["jax.nn"]
+
+
+class Heat(NamedTuple):
+    entrants: Mapping[str, Entrant]
+    lengths: Sequence[int]
+    masks: Sequence[str]
+    heads: int = 8
+    dim: int = 128
+    batch: int | None = None
+    dtype: str | None = None
+
+
+TILES = {f"loops of {n}": loops_of(n) for n in (512, 1024, 2048, 4096)}
+HEATS = {
+    "peers": Heat(ENTRANTS, (512, 2048, 4096, 16384, 65536), MASKS),
+    "tiles": Heat(TILES | {"jax.nn": ENTRANTS["jax.nn"]}, (4096, 16384), ("causal", "none")),
+    # The job of a much-quoted table for an A100.
+    "claims": Heat(ENTRANTS, (1024, 2048, 4096, 8192), ("none",), 12, 64, 2, "float16"),
 }
 
 
@@ -55,14 +69,13 @@ def timed(runner: Runner) -> dict[str, Any]:
     return {"seconds": statistics.median(runs), "runs": runs, "temporaries": runner.temporaries}
 
 
-def race(
-    entrants: Mapping[str, Entrant], mask: str, batch: int, length: int, gradients: bool
-) -> Iterator[dict[str, Any]]:
-    shape, dtype = (batch, length, HEADS, DIM), measure.half_dtype()
+def race(heat: Heat, mask: str, length: int, gradients: bool) -> Iterator[dict[str, Any]]:
+    batch, dtype = heat.batch or max(TOKENS // length, 1), heat.dtype or measure.half_dtype()
+    shape, device = (batch, length, heat.heads, heat.dim), jax.local_devices()[0].device_kind
     job = {"mask": mask, "shape": shape, "dtype": dtype, "gradients": gradients}
     arrays = [jax.random.normal(jax.random.key(n), shape, dtype) for n in range(3 + gradients)]
-    for name, figures, why in attempts(entrants, arrays, options_of(mask, batch, length), timed):
-        device = jax.local_devices()[0].device_kind
+    options = options_of(mask, batch, length)
+    for name, figures, why in attempts(heat.entrants, arrays, options, timed):
         yield {"device": device, "entrant": name, **job, **(figures or {"failure": why})}
 
 
@@ -70,23 +83,25 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu.race", description=__doc__)
     add = parser.add_argument
     add("file", type=Path)
+    add("--heat", choices=HEATS, default="peers")
     add("--lengths", nargs="+", type=int)
     add("--masks", nargs="+", choices=MASKS)
-    add("--without", nargs="+", choices=ENTRANTS, default=[], help="such as one that crashes")
-    add("--tiles", action="store_true", help="race the loops' sizes of tile instead")
-    options = parser.parse_args(argv)
-    entrants, lengths, masks, tokens = ENTRANTS, list(LENGTHS), list(MASKS), TOKENS
-    if options.tiles:
-        entrants, lengths, masks = TILES, [4096, 16384], ["causal", "none"]
-    entrants = {name: x for name, x in entrants.items() if name not in options.without}
+    add("--without", nargs="+", choices=ENTRANTS, default=[])
+    given = parser.parse_args(argv)
+    heat = HEATS[given.heat]
+    heat = heat._replace(
+        entrants={n: x for n, x in heat.entrants.items() if n not in given.without}
+    )
     if not measure.accelerator():
-        lengths, tokens = [256], 512
-    jobs = itertools.product(options.masks or masks, options.lengths or lengths, (False, True))
+        heat = heat._replace(lengths=[256], batch=2)
+    jobs = itertools.product(
+        given.masks or heat.masks, given.lengths or heat.lengths, (False, True)
+    )
     for mask, length, gradients in jobs:
         print(f"\n{length:,} tokens, {mask}, {'with gradients' if gradients else 'forward'}")
-        for row in race(entrants, mask, max(tokens // length, 1), length, gradients):
-            with options.file.open("a", encoding="utf-8") as file:
-                print(json.dumps(row), file=file)
+        for row in race(heat, mask, length, gradients):
+            with given.file.open("a", encoding="utf-8") as file:
+                print(json.dumps({"heat": given.heat, **row}), file=file)
             said = row.get("failure") or f"{measure.format_seconds(row['seconds'])} (measured)"
             print(f"  {row['entrant']:18}on {row['device']}: {said[:100]}")
 

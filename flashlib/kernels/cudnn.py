@@ -72,7 +72,8 @@ def _refusal(shapes: Inputs, scoring: Scoring) -> str | None:
 
 def _lengths(mask: Mask) -> tuple[Int[Array, "#b 1 1 1"], Int[Array, "#b 1 1 1"]]:
     """How many of each sequence's queries see a key, and how many of its keys are seen."""
-    (low, high), queries, keys = mask.band, mask.query_limit, mask.key_limit
+    low, high = mask.band
+    queries, keys = (jnp.asarray(n, jnp.int32) for n in (mask.query_limit, mask.key_limit))
     queries = queries if low is None else jnp.minimum(queries, keys - low)
     keys = keys if high is None else jnp.minimum(keys, queries)
     return jnp.where(keys > 0, queries, 0), jnp.where(queries > 0, keys, 0)

@@ -1,8 +1,8 @@
 """In cuDNN's place on a CPU: JAX's own checks of the call, and then plain attention.
 
-It is as careless as cuDNN is reported to be (cudnn-frontend's issues 624 and 943). Padding reaches
-the sums with a weight of zero, and a query that sees no key gets NaN, as does a padded one. A
-length of zero, which it does not support, spoils the whole call.
+It has the faults that users of NVIDIA's cudnn-frontend report of some versions. Padding reaches
+the sums with a weight of zero, a query that is padded or sees no key gets NaN, and a length of zero
+spoils the call. Its gradients are JAX's, so they show nothing of cuDNN's own backward pass.
 """
 
 import functools

@@ -133,6 +133,8 @@ def test_nan_in_the_keys_past_the_last_query_is_ignored(lengths):
     [(None, [0, 70]), ([0, 70], None), ([130, 1], [1, 200]), ([40, 130], [200, 64])],
 )
 def test_padding_may_hold_nan_and_a_query_may_see_no_key(queries, keys, options):
+    if ON_A_GPU:  # fresh memory holds zeros, which would hide a row that cuDNN leaves unwritten
+        jax.block_until_ready([jnp.full(2**18, jnp.nan, "bfloat16") for _ in range(64)])
     q, k, v = qkv(130, 200)
     q, k, v = with_nan_past(q, queries), with_nan_past(k, keys), with_nan_past(v, keys)
     lengths = {"query_seq_lengths": queries, "key_value_seq_lengths": keys}
@@ -155,6 +157,13 @@ def test_lengths_under_vmap_and_shard_map(lengths, implementation):
         return jax.shard_map(mapped, mesh=mesh, in_specs=spec, out_specs=spec)
 
     assert_as_the_loops(wrap, *qkv(), implementation=implementation)
+
+
+@pytest.mark.parametrize("name", ["query_seq_lengths", "key_value_seq_lengths"])
+def test_lengths_with_64_bit_integers(name):
+    with jax.enable_x64():
+        assert_as_the_loops(lambda fn: fn, *qkv(), **{name: np.array([9, 70])}, **CAUSAL)
+        assert_as_the_loops(lambda fn: fn, *qkv(), **{name: np.array([9, 70])})
 
 
 def test_heads_of_256_are_served_from_hopper_on(monkeypatch):

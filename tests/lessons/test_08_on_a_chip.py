@@ -175,7 +175,8 @@ def test_the_race_is_measured_on_the_device_and_a_kernel_enters_only_on_a_tpu(ki
     lesson = lesson_on(kind)
     runners = ["naive", "chunked", "tiled", *(["pallas"] if kind in TPUS else [])]
     for table, name in zip(lesson["runners = "].tables, ("Forward", "With gradients"), strict=True):
-        assert table.caption == f"{name}, on {lesson.kind.device_kind}."
+        dtype = "float16" if kind == "t4" else "bfloat16"
+        assert table.caption == f"{name}, in {dtype}, on {lesson.kind.device_kind}."
         assert [row[0] for row in table.rows] == runners
         assert all(row[-1].endswith("(measured)") for row in table.rows)
 
@@ -208,7 +209,7 @@ def test_wrong_values_are_named_when_results_are_saved(tmp_path, monkeypatch, ca
     with attached("v5e"):
         rows = measure.compare([measure.Workload(512)], ["pallas"])
         wrong = ValueCheck("pallas", is_causal=True, array="dQ", error=0.5, allowed=0.01)
-        monkeypatch.setattr(results_file, "verify_versions", lambda _: [wrong])
+        monkeypatch.setattr(results_file, "verify_versions", lambda *_: [wrong])
         results_file.save_results(rows, tmp_path / "results.json")
         monkeypatch.undo()
     assert capsys.readouterr().out.startswith(
@@ -249,7 +250,6 @@ def test_with_next_to_nothing_measured_every_cell_runs_and_no_title_claims_more(
 def test_on_a_gpu_the_kernels_are_estimates_and_say_so(kind, lesson_on):
     lesson = lesson_on(kind)
     assert not [r for r in lesson.rows if r.reading.failure and r.reading.failure.kind == "refused"]
-    assert ("in float16, on" in lesson["runners = "].text) == (kind == "t4")
     for row in (row for row in lesson.rows if row.reading.time):
         is_plain = row.version in ("naive", "chunked", "tiled", "jax.nn", "flashlib")
         expected = (lesson.kind.device_kind, "measured") if is_plain else ("v5e", "estimated")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flashlib.kernels.cudnn import AMPERE, capability
 from flashlib.measure.jaxprs.equations import equations, pallas_calls
 
-IN_FLOAT16 = "It ran in fp16, since this GPU has no bf16."
+IN_FLOAT16 = "Its arrays were fp16, since this GPU has no bf16."
 EMULATED = "This GPU has no bf16, and emulates it slowly or refuses it; pass float16."
 BY_CUDNN = "Its attention is cuDNN's kernel."
 

@@ -12,6 +12,7 @@ import flashlib
 from flashlib import measure
 from flashlib.classroom import comparison_table
 from flashlib.classroom.figures.sources import subtitle_of
+from flashlib.cli.main import main
 from flashlib.kernels import cudnn
 from flashlib.measure import Workload, shaped
 from flashlib.measure.comparison import results_file
@@ -84,6 +85,17 @@ def test_a_t4_compares_in_float16_and_says_so(tmp_path):
     assert host.checked_in == "float16"
     for words in (comparison_table(saved.rows).caption, subtitle_of(saved.rows)):
         assert "bf16 (fp16 on Tesla T4), 8 heads" in words
+
+
+def test_the_command_saves_a_t4s_results_and_reads_them_elsewhere(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with attached("t4"):
+        assert main(["compare", "--lengths", "512", "--json", "t4.json"]) == 0
+    capsys.readouterr()
+    assert main(["compare", "--load", "t4.json"]) == 0
+    shown = capsys.readouterr().out
+    assert "10 of 18" in shown and shown.count("bf16 (fp16 on Tesla T4)") == 2
+    assert "naive, chunked, tiled, jax.nn, flashlib" in shown and "refused" not in shown
 
 
 def test_a_t4_runs_the_callers_own_dtype_and_names_the_cure():
