@@ -94,11 +94,10 @@ def best_peer(
 
 
 def alone(names: list[str], chips: list[str]) -> Table:
-    fn = OURS
     rows = []
     for chip, name in itertools.product(chips, names):
         job = RECORD["workloads"][name]
-        readings = [price(fn, job, chip, gradients, using="trace") for gradients in (False, True)]
+        readings = [price(OURS, job, chip, gradients, using="trace") for gradients in (False, True)]
         rows.append([readings[0].device, name, *(reading.time for reading in readings)])
     return Table(["chip", "workload", "forward", "with gradients"], rows)
 
@@ -123,8 +122,7 @@ def main() -> None:
             for gradients, which in enumerate(("forward", "with gradients")):
                 entrants = [*RECORD["settings"]] if options.search else [job[chip][gradients]]
                 peer, theirs = best_peer(entrants, job, chip, bool(gradients))
-                fn = OURS
-                ours = price(fn, job, chip, bool(gradients))
+                ours = price(OURS, job, chip, bool(gradients))
                 if not ours.time:
                     raise SystemExit(f"flashlib has no time for {name}: {ours}")
                 speed_ups.append(theirs.value / ours.time.value)

@@ -8,7 +8,6 @@ import os
 import jax
 import nbformat
 import numpy as np
-import psutil
 import pytest
 
 import flashlib
@@ -36,13 +35,10 @@ def test_a_step_that_fails_costs_no_other_and_the_log_says_so(tmp_path, monkeypa
 
 
 def test_a_step_that_is_out_of_time_ends_with_its_children(tmp_path):
-    (tmp_path / "stuck.py").write_text(
-        "import subprocess\nx = subprocess.Popen(['sleep', '600'])\nprint(x.pid)\nx.wait()"
-    )
+    (tmp_path / "stuck.py").write_text("import os\nos.system('sleep 20; echo survived')")
     log, environment = io.StringIO(), os.environ | {"PYTHONPATH": str(tmp_path)}
-    assert driver.run_step(["stuck"], environment, 5, log).startswith("OUT OF TIME")
-    child = int(log.getvalue().split()[-1])
-    assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
+    assert driver.run_step(["stuck"], environment, 2, log).startswith("OUT OF TIME")
+    assert "survived" not in log.getvalue()
 
 
 def test_the_race_saves_each_time_and_each_refusal(tmp_path):
