@@ -265,7 +265,10 @@ def test_a_warning_is_taken_out_of_the_variables_and_addresses_are_left(pip, mon
 
 @pytest.mark.parametrize(
     ("platform", "words"),
-    [("tpu", "Times will be measured"), ("gpu", "flashlib.attention will be measured")],
+    [
+        ("tpu", "Times will be measured"),
+        ("gpu", "Plain JAX and flashlib.attention will be measured"),
+    ],
 )
 def test_a_device_is_named(pip, monkeypatch, capsys, platform, words):
     chip = types.SimpleNamespace(platform=platform, device_kind="Chip")

@@ -61,6 +61,6 @@ def test_every_file_that_the_docs_name_exists():
     pages = [lessons.ROOT / "README.md", *lessons.ROOT.glob("docs/*.md")]
     text = "".join(page.read_text(encoding="utf-8") for page in pages)
     names = set(re.findall(r"`([\w/]+\.(?:py|toml|jsonl))`", text))
-    real = {name for name in names if not re.search("NAME|dropout", name)}  # the rest are examples
+    real = {name for name in names if not re.search("NAME|FOLDER|dropout", name)}  # not examples
     assert real
     assert [name for name in real if not any(path.match(name) for path in files)] == []
