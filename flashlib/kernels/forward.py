@@ -67,7 +67,8 @@ def _online_softmax(
             is_real = jax.lax.broadcasted_iota(jnp.int32, row_sum.shape, 1) < step.real_queries
             row_sum, out = jnp.where(is_real, row_sum, 0.0), jnp.where(is_real, out, 0.0)
         out = Matrix(out, "eq").as_(step.tokens(out_ref, "qe").axes)
-        out_ref[...] = out.astype(out_ref.dtype)
+        # Interpreted, a bare cast may be dropped, and the remainder would then count twice.
+        out_ref[...] = (step.rounded(out) if remainder_refs else out).astype(out_ref.dtype)
         for ref in remainder_refs:
             ref[...] = (out - step.rounded(out).astype(out.dtype)).astype(ref.dtype)
         stats_ref[:1], stats_ref[1:] = max_ref[...], row_sum

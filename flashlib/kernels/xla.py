@@ -142,6 +142,11 @@ def _rounded(x: Array, inputs: Inputs, scoring: Scoring) -> Array:
     return as_multiplied(x, inputs.q.dtype, scoring.precision)
 
 
+def _heavy_and_light(p: Float[Array, "b h q k"]) -> list[Float[Array, "b h q k"]]:
+    """In one long sum a weight of 1 would swallow tiny ones, and its key's dK is made of those."""
+    return [jnp.where(p > 0.5, p, 0), jnp.where(p > 0.5, 0, p)]
+
+
 def forward(inputs: Inputs, scoring: Scoring, wants: Wants) -> tuple[Float[Array, "b h _ _"], ...]:
     """The output; each query's largest logit and the sum of its raw weights; and any remainder."""
     (*lead, length, _), dim_v = inputs.q.shape, inputs.v.shape[3]
@@ -152,7 +157,9 @@ def forward(inputs: Inputs, scoring: Scoring, wants: Wants) -> tuple[Float[Array
             tile = _score(inputs, scoring, queries, keys)
             new_max = jnp.maximum(old_max, tile.logits.max(axis=3, keepdims=True))
             keep, p = (scoring.exp(x - new_max) for x in (old_max, tile.logits))
-            acc = keep * acc + _matmul("qk ke qe", tile.dropped(p), tile.v, inputs, scoring)
+            weights = _heavy_and_light(tile.dropped(p)) if wants.gradients else [tile.dropped(p)]
+            products = (_matmul("qk ke qe", x, tile.v, inputs, scoring) for x in weights)
+            acc = keep * acc + functools.reduce(jnp.add, products)
             summed = [p, _rounded(p, inputs, scoring)] if wants.gradients else [p]
             pairs = zip(totals, summed, strict=True)
             return new_max, [keep * total + x.sum(axis=3, keepdims=True) for total, x in pairs], acc

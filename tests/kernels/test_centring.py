@@ -72,10 +72,26 @@ def test_each_kind(kinds, options, implementation):
 
 
 @both
+def test_each_kind_in_one_step(implementation):
+    """With no loop between the passes, XLA may drop a cast to bf16 and back."""
+    Hard(128, 128, dim=64, options=CAUSAL).hold(back_end(implementation), *KINDS)
+
+
+@both
 def test_a_favourite_key_that_leaves_the_others_a_ten_thousandth(implementation, monkeypatch):
     """Each of the others then weighs about as much as float32 rounds off a sum of 1."""
     monkeypatch.setitem(KINDS, "sharp", functools.partial(with_a_favourite, score=17))
     Hard(640, 640, dim=128, options=CAUSAL).hold(back_end(implementation), "sharp", allowed=0.02)
+
+
+def test_the_loops_keep_tiny_weights_whose_values_pull_one_way(monkeypatch):
+    def lopsided(*arguments):
+        q, k, v = with_a_favourite(*arguments, score=17)
+        v[:, 1:] += 4
+        return q, k, v
+
+    monkeypatch.setitem(KINDS, "lopsided", lopsided)
+    Hard(640, 640, dim=128, options=CAUSAL).hold(back_end("xla"), "lopsided", allowed=0.02)
 
 
 def drawn(seed):
