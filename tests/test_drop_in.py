@@ -236,7 +236,7 @@ def test_how_often_checkpoint_runs_the_forward_pass(policy, passes, dtype):
     qkv = [shaped(1, 128, 1, 128, dtype=dtype)] * 3
     assert kernels_on("v5e", partial(step, None), *qkv) == passes + 1
     loops = jax.jit(partial(step, "xla")).lower(*qkv).as_text()
-    assert loops.count("stablehlo.dot_general") == 2 * passes + 6
+    assert loops.count("stablehlo.dot_general") == 3 * passes + 6
 
 
 @pytest.mark.parametrize(

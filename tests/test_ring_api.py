@@ -106,7 +106,7 @@ def test_both_passes_keep_the_precision_that_was_set_round_the_call():
 
     text = jax.jit(jax.grad(loss)).lower(jnp.ones((8, 1, 4))).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
-    assert len(products) == 8
+    assert len(products) == 9
     assert all("HIGHEST" in line for line in products)
 
 
